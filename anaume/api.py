@@ -1,0 +1,180 @@
+"""The requests and answers that both tiers speak."""
+
+import re
+import unicodedata
+from typing import Annotated, Any, Literal, TypeVar
+
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    ValidationError,
+    model_validator,
+)
+from pydantic_core import ErrorDetails
+
+from anaume import limits
+from anaume.errors import InvalidRequest, LimitExceeded
+
+_SURROGATE = re.compile("[\ud800-\udfff]")
+
+
+def _not_boolean(value: Any) -> Any:
+    if isinstance(value, bool):
+        raise ValueError("must be a whole number, not true or false")
+    return value
+
+
+def _sized_text(text: Any) -> Any:
+    if isinstance(text, str):
+        if len(text) > limits.MAX_TEXT_CHARS:
+            raise LimitExceeded(f"'text' has {len(text):,} characters; the limit is {limits.MAX_TEXT_CHARS:,}.")
+        if lone := _SURROGATE.search(text):
+            raise ValueError(f"has a lone surrogate at character {lone.start()}; send whole characters")
+    return text
+
+
+def _readable_text(text: str) -> str:
+    if not text.strip():
+        raise ValueError("is blank")
+    if len(text) > limits.MAX_COMBINING_RUN:
+        # Normalization sorts each run of combining marks in quadratic time.
+        marks = "".join(c for c in set(text) if unicodedata.combining(unicodedata.normalize("NFKD", c)[0]))
+        if marks and max(map(len, re.findall(f"[{marks}]+", text))) > limits.MAX_COMBINING_RUN:
+            raise LimitExceeded(f"'text' has over {limits.MAX_COMBINING_RUN} combining marks in a row.")
+    if (length := len(unicodedata.normalize("NFKC", text))) > limits.MAX_NORMALIZED_CHARS:
+        raise LimitExceeded(
+            f"'text' grows to {length:,} characters under NFKC; the limit is {limits.MAX_NORMALIZED_CHARS:,}."
+        )
+    return text
+
+
+def _top_k_limit(top_k: int) -> int:
+    if top_k > limits.MAX_TOP_K:
+        raise LimitExceeded(f"'top_k' is over the limit of {limits.MAX_TOP_K:,}.")
+    return top_k
+
+
+Whole = Annotated[int, BeforeValidator(_not_boolean)]
+
+
+class TokenizeRequest(BaseModel):
+    model_config = ConfigDict(extra="forbid")
+
+    text: Annotated[str, BeforeValidator(_sized_text), AfterValidator(_readable_text)] = Field(
+        json_schema_extra={"minLength": 1, "maxLength": limits.MAX_TEXT_CHARS}
+    )
+    model: str | None = Field(None, max_length=256, description="`NAME` or `NAME:VERSION`.")
+
+
+class FillRequest(TokenizeRequest):
+    """Mark the blank in exactly one way: `[MASK]` in the text, `mask_index` or `span`."""
+
+    mask_index: Whole | None = Field(None, description="The token to hide, where `[CLS]` is 0.")
+    span: tuple[Whole, Whole] | None = Field(
+        None, description="The code points to hide, as `[start, end)`. They become one mask."
+    )
+    top_k: Annotated[int, Field(ge=1), BeforeValidator(_not_boolean), AfterValidator(_top_k_limit)] = Field(
+        5, description="Candidates for each mask.", json_schema_extra={"maximum": limits.MAX_TOP_K}
+    )
+
+    @model_validator(mode="after")
+    def _one_way(self) -> "FillRequest":
+        if self.mask_index is not None and self.span is not None:
+            raise InvalidRequest("The request has both 'mask_index' and 'span'; mark the blank in one way.")
+        return self
+
+
+class Candidate(BaseModel):
+    score: float = Field(description="The probability, over the whole vocabulary.")
+    token: int
+    token_str: str
+    sequence: str = Field(description="The text as sent, with this candidate put in.")
+
+
+class Mask(BaseModel):
+    start: int
+    end: int
+    candidates: list[Candidate]
+
+
+class FillAnswer(BaseModel):
+    labels: list[str] = Field(description="The first mask's `token_str` values, best first.")
+    masks: list[Mask]
+    model: str
+    truncated: bool = Field(description="Whether the model read only a window around each mask.")
+
+
+class Token(BaseModel):
+    index: int = Field(description="The `mask_index` that hides this token.")
+    token: str
+    start: int
+    end: int
+
+
+class TokenizeAnswer(BaseModel):
+    tokens: list[Token]
+
+
+class ModelInfo(BaseModel):
+    name: str
+    version: str
+    source: str
+    revision: str | None
+    architecture: str
+    target: str
+    precision: str
+    backend: str = Field(description="The runtime that is answering.")
+    device: str
+    threads: int
+    max_tokens: int
+    mask_token: str
+    mecab_dictionary: str | None
+    verification: dict[str, float]
+
+
+class Info(BaseModel):
+    version: str = Field(description="The model server's version of anaume.")
+    models: list[ModelInfo]
+
+
+class Alive(BaseModel):
+    Status: Literal["Healthy"]
+
+
+class Ready(BaseModel):
+    status: Literal["Healthy"]
+
+
+class ErrorAnswer(BaseModel):
+    error: str
+    code: str
+    request_id: str
+
+
+R = TypeVar("R", bound=TokenizeRequest)
+
+
+def parse_request(kind: type[R], value: object) -> R:
+    """Validate decoded JSON, with errors in the caller's terms."""
+    if not isinstance(value, dict):
+        raise InvalidRequest('A request must be a JSON object, such as {"text": "空は[MASK]。"}.')
+    for name in value:
+        if name not in kind.model_fields:
+            known = ", ".join(kind.model_fields)
+            raise InvalidRequest(f"Unknown field {name[:60]!r}; the fields are {known}.")
+    try:
+        return kind.model_validate(value)
+    except ValidationError as error:
+        raise InvalidRequest(_describe(error.errors()[0])) from None
+
+
+def _describe(problem: ErrorDetails) -> str:
+    field = problem["loc"][0]
+    if field == "span":
+        return "'span' must be two whole numbers, [start, end)."
+    if problem["type"] == "missing":
+        return f"'{field}' is required."
+    return f"'{field}' {re.sub('^(Value error,|Input|String) ', '', problem['msg'])}."

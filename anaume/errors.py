@@ -1,0 +1,98 @@
+"""One exception tree. Every message names the cause and, where there is one, the mend."""
+
+import math
+
+
+class AnaumeError(Exception):
+    """A failure that the user can act on, shown without a traceback."""
+
+    exit_code = 1
+
+
+class BundleError(AnaumeError):
+    """A bundle is missing, damaged, too new, or fails its self-check."""
+
+
+class TraceError(AnaumeError):
+    """A checkpoint cannot be made into a bundle."""
+
+
+class DownloadError(TraceError):
+    """The Hub did not give the checkpoint."""
+
+    exit_code = 3
+
+
+class ApiError(AnaumeError):
+    """A failure that is answered over HTTP, with this status and stable code."""
+
+    status = 500
+    code = "internal_error"
+
+    @property
+    def headers(self) -> dict[str, str]:
+        return {}
+
+
+class UnreadableBody(ApiError):
+    status, code = 400, "unreadable_body"
+
+
+class Unauthorized(ApiError):
+    status, code = 401, "unauthorized"
+
+    @property
+    def headers(self) -> dict[str, str]:
+        return {"WWW-Authenticate": "Bearer"}
+
+
+class UnknownModel(ApiError):
+    status, code = 404, "unknown_model"
+
+
+class BodyTooLarge(ApiError):
+    status, code = 413, "body_too_large"
+
+
+class UnsupportedMediaType(ApiError):
+    status, code = 415, "unsupported_media_type"
+
+
+class InvalidRequest(ApiError):
+    status, code = 422, "invalid_request"
+
+
+class LimitExceeded(InvalidRequest):
+    code = "limit_exceeded"
+
+
+class Overloaded(ApiError):
+    status, code = 429, "overloaded"
+
+    def __init__(self, backlog_seconds: float = 1.0) -> None:
+        self.backlog_seconds = backlog_seconds
+        # By half the backlog there is room again, and the model has not yet gone idle.
+        self.retry_after = max(1, math.ceil(backlog_seconds / 2))
+        super().__init__(f"The service is at capacity; retry in {self.retry_after} s.")
+
+    @property
+    def headers(self) -> dict[str, str]:
+        return {"Retry-After": str(self.retry_after)}
+
+
+class CallerGone(ApiError):
+    """Nobody receives this answer; it exists for logs and metrics, under nginx's number."""
+
+    status, code = 499, "caller_gone"
+
+
+class InferenceFailed(ApiError):
+    code = "inference_failed"
+
+
+class Unavailable(ApiError):
+    status, code = 503, "unavailable"
+
+
+class DeadlineExceeded(ApiError):
+    status, code = 504, "deadline_exceeded"

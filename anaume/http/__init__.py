@@ -1,0 +1,1 @@
+"""HTTP plumbing that the gateway and the model server share."""

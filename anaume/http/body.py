@@ -1,0 +1,118 @@
+"""From bytes as people send them to decoded JSON."""
+
+import codecs
+import json
+import re
+from collections.abc import Callable
+from email.message import Message
+from typing import Any, NoReturn
+
+from starlette.datastructures import Headers
+from starlette.requests import ClientDisconnect, Request
+
+from anaume import limits
+from anaume.errors import BodyTooLarge, CallerGone, LimitExceeded, UnreadableBody, UnsupportedMediaType
+
+# Clients put these around JSON when nobody tells them otherwise: curl, fetch(), boto3.
+_DEFAULT_TYPES = {"application/x-www-form-urlencoded", "text/plain", "application/octet-stream"}
+_BOMS = (codecs.BOM_UTF8, codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE, codecs.BOM_UTF32_BE)
+# Text labelled Shift_JIS is in practice Windows' superset of it, with ① and ㈱.
+_SHIFT_JIS = {"shift_jis", "shift-jis", "sjis", "x-sjis", "windows-31j", "ms932"}
+# Python's other codecs include escapes and quadratic ones, which no HTTP client means.
+_CHARSETS = re.compile(r"utf-(8|16|32).*|ascii|cp\d+|iso8859-\d+|iso2022_jp.*|euc_.*|shift_jis.*|gb.*|big5")
+
+
+async def read_body(request: Request, on_chunk: Callable[[int], None]) -> bytes:
+    """The body, refused as soon as it is known to be over the limit, or `on_chunk` raises."""
+    declared = request.headers.get("content-length", "")
+    _check_size(int(declared) if declared.isdecimal() else 0)
+    body = bytearray()
+    try:
+        async for chunk in request.stream():
+            _check_size(len(body) + len(chunk))
+            on_chunk(len(chunk))
+            body += chunk
+    except ClientDisconnect:
+        raise CallerGone("The caller left while sending the body.") from None
+    return bytes(body)
+
+
+def _check_size(size: int) -> None:
+    if size > limits.MAX_BODY_BYTES:
+        raise BodyTooLarge(f"The body is over the limit of 6 MiB ({limits.MAX_BODY_BYTES:,} bytes); split the request.")
+
+
+def decode_json(body: bytes, headers: Headers) -> Any:
+    text = _decode_text(body, _declared_charset(headers))
+    if not text.strip():
+        raise UnreadableBody('The body is empty; send JSON, such as {"text": "空は[MASK]。"}.')
+    _check_structure(text)
+    try:
+        return json.loads(text, parse_constant=_refuse_constant, object_pairs_hook=_unique_fields)
+    except json.JSONDecodeError as error:
+        raise UnreadableBody(f"The body is not valid JSON: {error}.") from None
+    except ValueError:
+        raise UnreadableBody("The body has a number with too many digits.") from None
+
+
+def _declared_charset(headers: Headers) -> str | None:
+    if (coding := headers.get("content-encoding", "identity")).lower() != "identity":
+        raise UnsupportedMediaType(f"Content-Encoding {coding[:60]!r} is not supported; send plain bytes.")
+    declared = headers.get("content-type") or "application/json"
+    if declared == "application/json":
+        return None
+    media_type = declared.partition(";")[0].strip().lower()
+    if not media_type.endswith(("/json", "+json")) and media_type not in _DEFAULT_TYPES:
+        raise UnsupportedMediaType(f"Content-Type {media_type[:60]!r} is not supported; send application/json.")
+    message = Message()
+    message["content-type"] = declared
+    charset = message.get_param("charset")
+    if not charset:
+        return None
+    try:
+        codec = "cp932" if str(charset).lower() in _SHIFT_JIS else codecs.lookup(str(charset)).name
+    except (LookupError, ValueError):
+        codec = ""
+    if not _CHARSETS.fullmatch(codec):
+        raise UnsupportedMediaType(f"The charset {charset[:60]!r} is not supported; send UTF-8.")
+    return codec
+
+
+def _decode_text(body: bytes, declared: str | None) -> str:
+    codec = json.detect_encoding(body) if declared is None or body.startswith(_BOMS) else declared
+    try:
+        return body.decode(codec)
+    except UnicodeError as error:
+        raise UnreadableBody(
+            f"The body is not valid {codec} at byte {getattr(error, 'start', 0)}. Send UTF-8, or declare "
+            "the charset, as in 'Content-Type: application/json; charset=Shift_JIS'."
+        ) from None
+
+
+def _check_structure(text: str) -> None:
+    """Bound the parser's work beforehand: it holds the interpreter, health checks included."""
+    unescaped = text.replace("\\\\", "").replace('\\"', "")
+    too_many = f"The body has over {limits.MAX_JSON_VALUES:,} JSON values; split the request."
+    if unescaped.count('"') > 4 * limits.MAX_JSON_VALUES:
+        raise LimitExceeded(too_many)
+    outside_strings = "".join(unescaped.split('"')[::2])
+    depth = 0
+    for count, mark in enumerate(re.finditer(r"[\[\]{},]", outside_strings)):
+        depth += (mark[0] in "[{") - (mark[0] in "]}")
+        if depth > limits.MAX_JSON_DEPTH:
+            raise LimitExceeded(f"The JSON is nested deeper than the limit of {limits.MAX_JSON_DEPTH}.")
+        if count > limits.MAX_JSON_VALUES:
+            raise LimitExceeded(too_many)
+
+
+def _refuse_constant(name: str) -> NoReturn:
+    raise UnreadableBody(f"The body is not valid JSON: {name} is not a JSON number.")
+
+
+def _unique_fields(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    fields: dict[str, Any] = {}
+    for name, value in pairs:
+        if name in fields:
+            raise UnreadableBody(f"The field {name[:60]!r} occurs twice in one object; keep one.")
+        fields[name] = value
+    return fields

@@ -1,0 +1,86 @@
+"""OpenAPI for routes that read their own bodies, which FastAPI therefore cannot describe."""
+
+from typing import Any
+
+from fastapi import FastAPI
+from pydantic import BaseModel
+from pydantic.json_schema import models_json_schema
+
+from anaume import limits
+from anaume.api import ErrorAnswer, FillAnswer, FillRequest, TokenizeAnswer, TokenizeRequest
+
+_REFERENCE = "#/components/schemas/{model}"
+_ERRORS = {
+    400: "The body cannot be read as JSON.",
+    401: "The API key is missing or wrong.",
+    404: "No such model.",
+    413: "The body is too large.",
+    415: "The content type or charset is not supported.",
+    422: "The request is invalid, or over a limit.",
+    429: "At capacity. Retry after `Retry-After` seconds.",
+    500: "The backend failed.",
+    503: "The model server is away.",
+    504: "The deadline passed.",
+}
+_SENTENCE = "お爺さんは森に狩りへ出かける"
+_FILL_EXAMPLES = {
+    "[MASK] in the text": {"text": "日本の首都は東[MASK]です。"},
+    "A token's position": {"text": _SENTENCE, "mask_index": 7},
+    "A span of characters": {"text": _SENTENCE, "span": [7, 9], "top_k": 3},
+    "Several masks": {"text": "[MASK]で[MASK]を買う"},
+    "An array": [{"text": "空は[MASK]。"}, {"text": "Paris is the [MASK] of France."}],
+}
+
+
+def error_responses(*statuses: int) -> dict[int | str, dict[str, Any]]:
+    return {status: {"model": ErrorAnswer, "description": _ERRORS[status]} for status in statuses}
+
+
+def _post(summary: str, schema: dict[str, Any], examples: dict[str, Any], answer: Any) -> dict[str, Any]:
+    content = {"schema": schema, "examples": {name: {"value": value} for name, value in examples.items()}}
+    return {
+        "summary": summary,
+        "response_model": answer,
+        "responses": error_responses(*_ERRORS),
+        "openapi_extra": {"requestBody": {"required": True, "content": {"application/json": content}}},
+    }
+
+
+def _reference(model: type[BaseModel]) -> dict[str, Any]:
+    return {"$ref": _REFERENCE.format(model=model.__name__)}
+
+
+_FILL_ARRAY = {"type": "array", "items": _reference(FillRequest), "maxItems": limits.MAX_ARRAY_LENGTH}
+FILL_ROUTE = _post(
+    "Fill in the blanks",
+    {"anyOf": [_reference(FillRequest), _FILL_ARRAY]},
+    _FILL_EXAMPLES,
+    FillAnswer | list[FillAnswer],
+)
+TOKENIZE_ROUTE = _post(
+    "List a text's tokens", _reference(TokenizeRequest), {"A sentence": {"text": _SENTENCE}}, TokenizeAnswer
+)
+
+
+def complete_schema(app: FastAPI, keyed: bool) -> None:
+    """Add the request types that the routes refer to, and the ways to send a key."""
+    generate = app.openapi
+
+    def openapi() -> dict[str, Any]:
+        schema = generate()
+        _, requests = models_json_schema(
+            [(FillRequest, "validation"), (TokenizeRequest, "validation")], ref_template=_REFERENCE
+        )
+        schema["components"]["schemas"] |= requests["$defs"]
+        if keyed:
+            schema["components"]["securitySchemes"] = {
+                "bearer": {"type": "http", "scheme": "bearer"},
+                "header": {"type": "apiKey", "in": "header", "name": "X-API-Key"},
+            }
+            for path in schema["paths"].values():
+                for operation in path.values():
+                    if "401" in operation["responses"]:
+                        operation["security"] = [{"bearer": []}, {"header": []}]
+        return schema
+
+    app.openapi = openapi  # type: ignore[method-assign]

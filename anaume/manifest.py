@@ -1,0 +1,135 @@
+"""`manifest.json`: what a bundle holds, and the checks that it is whole. docs/bundles.md has the format."""
+
+import hashlib
+import json
+from pathlib import Path
+from typing import Any, Literal
+
+from pydantic import BaseModel, ValidationError
+
+from anaume.errors import BundleError
+
+FORMAT_VERSION = 1
+MANIFEST_FILE = "manifest.json"
+
+Target = Literal["onnx", "torchscript"]
+Precision = Literal["fp32"]
+Dictionary = Literal["ipadic", "unidic-lite"]
+
+
+class MecabSpec(BaseModel):
+    dictionary: Dictionary
+    subwords: Literal["wordpiece", "character"]
+    lowercase: bool
+    normalize: bool
+    added_tokens: dict[str, int]
+    unknown_id: int
+
+
+class TokenizerSpec(BaseModel):
+    mask_token: str
+    mask_id: int
+    start_id: int
+    end_id: int
+    pad_id: int
+    special_ids: list[int]
+    continuation: str
+    mecab: MecabSpec | None
+
+
+class Signature(BaseModel):
+    inputs: dict[str, str]
+    outputs: dict[str, str]
+
+
+class Verification(BaseModel):
+    """The bundle against `transformers`, as measured when it was traced."""
+
+    masks: int
+    top1_agreement: float
+    top5_overlap: float
+    max_score_error: float
+    max_log_error: float
+
+
+class Manifest(BaseModel):
+    format_version: int = FORMAT_VERSION
+    name: str
+    version: str
+    source: str
+    revision: str | None
+    architecture: str
+    target: Target
+    precision: Precision
+    max_tokens: int
+    vocabulary_size: int
+    shapes: list[tuple[int, int]]
+    tokenizer: TokenizerSpec
+    signature: Signature
+    libraries: dict[str, str]
+    verification: Verification | None = None
+    files: dict[str, str] = {}
+
+    @property
+    def label(self) -> str:
+        return f"{self.name}:{self.version}"
+
+
+def write_manifest(folder: Path, manifest: Manifest) -> None:
+    """Seal the bundle in `folder`: record the hash of every file, and of the manifest itself."""
+    files = {path.name: _sha256(path) for path in sorted(folder.iterdir()) if path.name != MANIFEST_FILE}
+    content = manifest.model_dump(mode="json") | {"files": files}
+    content["checksum"] = _checksum(content)
+    (folder / MANIFEST_FILE).write_text(json.dumps(content, indent=2, ensure_ascii=False) + "\n", "utf-8")
+
+
+def read_manifest(folder: Path) -> Manifest:
+    """The manifest of a bundle in which every file is as it was traced."""
+    path = folder / MANIFEST_FILE
+    try:
+        content = json.loads(path.read_bytes())
+    except (FileNotFoundError, NotADirectoryError):
+        raise BundleError(f"{folder} is not a bundle: there is no {path}. Make one with 'anaume trace'.") from None
+    except OSError as error:
+        raise BundleError(f"Cannot read {path}: {error.strerror}.") from None
+    except ValueError as error:
+        raise _damaged(path, f"is not valid JSON ({error})") from None
+    version = content.get("format_version") if isinstance(content, dict) else None
+    if not isinstance(version, int):
+        raise _damaged(path, "has no format_version")
+    if version > FORMAT_VERSION:
+        raise BundleError(
+            f"{path} has format version {version}, and this anaume reads up to {FORMAT_VERSION}. "
+            "Upgrade anaume, or trace the model again with this version."
+        )
+    if content.pop("checksum", None) != _checksum(content):
+        raise _damaged(path, "was changed after tracing")
+    try:
+        manifest = Manifest.model_validate(content)
+    except ValidationError as error:
+        field = ".".join(map(str, error.errors()[0]["loc"]))
+        raise BundleError(f"{path} has a '{field}' that this anaume does not know. Upgrade anaume.") from None
+    for name, expected in manifest.files.items():
+        try:
+            found = _sha256(folder / name)
+        except OSError as error:
+            raise _damaged(folder / name, f"cannot be read ({error.strerror})") from None
+        if found != expected:
+            raise _damaged(folder / name, "is truncated or altered: its SHA-256 is not the manifest's")
+    return manifest
+
+
+def _damaged(path: Path, fault: str) -> BundleError:
+    return BundleError(f"{path} {fault}. Copy the bundle again, or trace it again.")
+
+
+def _checksum(content: dict[str, Any]) -> str:
+    return hashlib.sha256(json.dumps(content, sort_keys=True).encode()).hexdigest()
+
+
+def _sha256(path: Path) -> str:
+    digest = hashlib.sha256()
+    with path.open("rb") as file:
+        while chunk := file.read(1 << 20):
+            digest.update(chunk)
+    return digest.hexdigest()
