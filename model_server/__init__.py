@@ -1,0 +1,1 @@
+"""Text to answers: tokenizing, scheduling, packing, backends and ranking."""

@@ -1,0 +1,36 @@
+"""The contract between the scheduler and a runtime. A backend knows nothing of text or HTTP."""
+
+from typing import NamedTuple, Protocol, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+Ints: TypeAlias = NDArray[np.int64]
+Floats: TypeAlias = NDArray[np.float32]
+
+
+class Batch(NamedTuple):
+    """Packed rows. The field names are the graphs' input names."""
+
+    token_ids: Ints
+    """[rows, length]"""
+    position_ids: Ints
+    """[rows, length], from 0 in each text"""
+    segment_ids: Ints
+    """[rows, length]: one number for each text, and 0 for padding"""
+    masked: Ints
+    """[masks]: row * length + column"""
+
+
+class Backend(Protocol):
+    name: str
+    device: str
+    shapes: list[tuple[int, int]]
+    """The [rows, length] shapes that it takes; empty when it takes any."""
+    concurrency: int
+    """How many calls to `run` may be under way at once."""
+
+    def run(self, batch: Batch) -> Floats:
+        """Log-probabilities, [masks, vocabulary]. The caller may overwrite them."""
+
+    def close(self) -> None: ...

@@ -1,0 +1,35 @@
+"""torch.jit, on the CPU or on CUDA."""
+
+from pathlib import Path
+
+import torch
+
+from anaume.errors import BundleError
+from model_server.backends.base import Batch, Floats
+
+
+class TorchScriptBackend:
+    name = "torchscript"
+    concurrency = 1
+
+    def __init__(self, graph: Path, threads: int, device: str) -> None:
+        self.shapes: list[tuple[int, int]] = []
+        self.device = device
+        self._threads = threads
+        if device != "cpu" and (torch.device(device).index or 0) >= torch.cuda.device_count():
+            raise BundleError(
+                f"The device is set to {device}, but torch {torch.__version__} sees "
+                f"{torch.cuda.device_count()} CUDA devices. Unset ANAUME_DEVICE to use the CPU."
+            )
+        self._module = torch.jit.load(str(graph), map_location=device)
+
+    def run(self, batch: Batch) -> Floats:
+        torch.set_num_threads(self._threads)  # OpenMP keeps the number for each calling thread.
+        # The optimizing executor specializes on shapes, which change with every batch.
+        with torch.inference_mode(), torch.jit.optimized_execution(False):  # type: ignore[attr-defined]
+            output = self._module(*(torch.from_numpy(array).to(self.device) for array in batch))
+        log_probabilities: Floats = output.cpu().numpy()
+        return log_probabilities
+
+    def close(self) -> None:
+        del self._module

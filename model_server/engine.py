@@ -1,0 +1,144 @@
+"""Requests in, answers out, with no HTTP."""
+
+import asyncio
+from collections.abc import AsyncIterator, Callable, Iterator, Sequence
+from contextlib import asynccontextmanager, contextmanager, suppress
+
+from anaume import limits
+from anaume.api import FillAnswer, FillRequest, Token, TokenizeAnswer, TokenizeRequest, parse_request
+from anaume.errors import ApiError, InvalidRequest, LimitExceeded, Unavailable, UnknownModel
+from anaume.settings import EngineSettings
+from model_server.metrics import Metrics
+from model_server.model import Model
+from model_server.pacing import Pacer
+from model_server.question import Question
+from model_server.scheduler import Lane, Scheduler
+from model_server.text.blanks import split_marked
+
+_WATCH_SECONDS = 0.25
+# Writing a character of an answer is about this much cheaper than tokenizing one.
+_WRITING_DISCOUNT = 20
+
+
+class Engine:
+    def __init__(self, model: Model, settings: EngineSettings) -> None:
+        self.model, self._hang_timeout = model, settings.hang_timeout
+        self.metrics, self.pacer = Metrics(), Pacer()
+        self.scheduler = Scheduler(settings.queue_tokens, self.metrics.observe_batch)
+        self.metrics.queue_tokens.set_function(lambda: self.scheduler.held)
+
+    @asynccontextmanager
+    async def running(self, on_stuck: Callable[[], None] = lambda: None) -> AsyncIterator[None]:
+        """Watch the backend meanwhile. `on_stuck` is called once a hang has outlasted twice its timeout."""
+        watchers = [
+            asyncio.create_task(self._watch_hangs(on_stuck)),
+            asyncio.create_task(self._retry_failed()),
+        ]
+        try:
+            yield
+        finally:
+            for watcher in watchers:
+                watcher.cancel()
+            self.scheduler.close()
+            self.pacer.close()
+
+    def check_ready(self) -> None:
+        self._check_not_hung()
+        if self.scheduler.failing:
+            raise Unavailable("The model failed its latest batch; the model server's log has the cause.")
+
+    def check_room(self) -> None:
+        self._check_not_hung()
+        self.scheduler.check_room()
+
+    async def fill(self, requests: Sequence[object], lane: Lane, numbered: bool = False) -> list[FillAnswer]:
+        """Answer decoded JSON requests. All are validated before any reaches the model."""
+        if len(requests) > limits.MAX_ARRAY_LENGTH:
+            raise LimitExceeded(f"The array has {len(requests):,} requests; the limit is {limits.MAX_ARRAY_LENGTH:,}.")
+        questions = []
+        tokens = answer_chars = 0
+        for index, request in enumerate(requests):
+            with _naming(index if numbered else None):
+                question = await self.pacer.run(_text_size(request), self._question, request)
+            questions.append(question)
+            tokens, answer_chars = tokens + question.tokens, answer_chars + question.answer_chars
+            _check_totals(tokens, answer_chars)
+        items = [item for question in questions for item in question.items]
+        results = await self.scheduler.run(lane, self.model, items)
+        self.metrics.queue_seconds.observe(lane.queue_seconds)
+        return [
+            await self.pacer.run(question.answer_chars // _WRITING_DISCOUNT, question.answer, results)
+            for question in questions
+        ]
+
+    async def tokenize(self, request: object) -> TokenizeAnswer:
+        return await self.pacer.run(_text_size(request), self._tokenize, request)
+
+    def _question(self, value: object) -> Question:
+        request = parse_request(FillRequest, value)
+        return Question(self._find(request.model), request)
+
+    def _tokenize(self, value: object) -> TokenizeAnswer:
+        request = parse_request(TokenizeRequest, value)
+        tokenizer = self._find(request.model).tokenizer
+        return TokenizeAnswer(
+            tokens=[
+                Token(index=index, token=tokenizer.spelling(piece.id), start=piece.start, end=piece.end)
+                for index, piece in enumerate(split_marked(tokenizer, request.text), 1)
+            ]
+        )
+
+    def _find(self, name: str | None) -> Model:
+        manifest = self.model.manifest
+        if name not in (None, manifest.name, manifest.label):
+            raise UnknownModel(f"There is no model {name!r}; this service has {manifest.label}.")
+        return self.model
+
+    def _hung(self) -> Unavailable:
+        return Unavailable(f"The model has been stuck on one batch for over {self._hang_timeout:g} s.")
+
+    def _check_not_hung(self) -> None:
+        if self.scheduler.longest_running > self._hang_timeout:
+            raise self._hung()
+
+    async def _watch_hangs(self, on_stuck: Callable[[], None]) -> None:
+        while self.scheduler.longest_running <= 2 * self._hang_timeout:
+            await asyncio.sleep(_WATCH_SECONDS)
+            if self.scheduler.longest_running > self._hang_timeout:
+                self.scheduler.fail_all(self._hung)
+        on_stuck()
+
+    async def _retry_failed(self) -> None:
+        """An unhealthy server gets no traffic, so it must find out for itself that it has recovered."""
+        while True:
+            await asyncio.sleep(4 * _WATCH_SECONDS)
+            if self.scheduler.failing:
+                with suppress(ApiError), self.scheduler.admit(0) as lane:
+                    await self.scheduler.run(lane, self.model, [self.model.probes[0].item()])
+
+
+def _text_size(request: object) -> int:
+    text = request.get("text") if isinstance(request, dict) else None
+    return len(text) if isinstance(text, str) else 0
+
+
+@contextmanager
+def _naming(index: int | None) -> Iterator[None]:
+    try:
+        yield
+    except (InvalidRequest, UnknownModel) as error:
+        if index is None:
+            raise
+        raise type(error)(f"Array item {index}: {error}") from None
+
+
+def _check_totals(tokens: int, answer_chars: int) -> None:
+    if tokens > limits.MAX_REQUEST_TOKENS:
+        raise LimitExceeded(
+            f"The request needs the model to read over the limit of {limits.MAX_REQUEST_TOKENS:,} tokens; split it."
+        )
+    if answer_chars > limits.MAX_RESPONSE_CHARS:
+        raise LimitExceeded(
+            f"The answer would be over the limit of {limits.MAX_RESPONSE_CHARS:,} characters; "
+            "lower 'top_k', or split the request."
+        )

@@ -1,0 +1,94 @@
+"""A bundle in memory: its tokenizer and backend, checked and ready to run batches."""
+
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+import numpy as np
+
+from anaume.api import ModelInfo
+from anaume.errors import AnaumeError, BundleError
+from anaume.manifest import Manifest, read_manifest
+from anaume.settings import EngineSettings
+from model_server import probes
+from model_server.backends import load_backend
+from model_server.backends.base import Backend, Floats
+from model_server.packing import Item, Packed, Packer
+from model_server.ranking import Ranking, rank
+from model_server.text.tokenizer import Tokenizer
+
+
+class Model:
+    def __init__(self, folder: Path, manifest: Manifest, backend: Backend, settings: EngineSettings) -> None:
+        self.folder, self.manifest, self.backend, self._settings = folder, manifest, backend, settings
+        self.tokenizer = Tokenizer(folder, manifest.tokenizer)
+        self.packer = Packer(backend.shapes, settings.batch_tokens)
+        self.probes = probes.read_probes(folder)
+        # Some checkpoints round their output layer up, beyond the last token.
+        unnamed = range(len(self.tokenizer.labels), manifest.vocabulary_size)
+        self._never_offered = np.array(sorted({*manifest.tokenizer.special_ids, *unnamed}), np.int64)
+
+    @classmethod
+    def load(cls, folder: Path, settings: EngineSettings) -> "Model":
+        """Refuses a bundle that is damaged, or that answers wrongly on this machine."""
+        manifest = read_manifest(folder)
+        try:
+            model = cls(folder, manifest, load_backend(folder, manifest, settings), settings)
+            model.self_check()
+        except AnaumeError:
+            raise
+        except Exception as error:  # Each runtime has exception types of its own.
+            traced_with = ", ".join(f"{name} {version}" for name, version in manifest.libraries.items())
+            raise BundleError(f"Cannot run {folder}, traced with {traced_with}: {error}") from error
+        return model
+
+    @property
+    def concurrency(self) -> int:
+        return self.backend.concurrency
+
+    def run(self, packed: Packed) -> dict[Item, list[Ranking]]:
+        return {
+            item: [rank(row, item.top_k, self._never_offered) for row in rows] for item, rows in self._forward(packed)
+        }
+
+    def log_probabilities(self, items: Sequence[Item]) -> list[Floats]:
+        """Whole distributions, [masks, vocabulary] an item, through the packer but with no queue."""
+        results: dict[Item, Floats] = {}
+        while waiting := [item for item in items if item not in results]:
+            results.update(self._forward(self.packer.pack(waiting)))
+        return [results[item] for item in items]
+
+    def self_check(self) -> None:
+        """Replay the bundle's probes. This also warms the backend up."""
+        probes.check_tokens(self.probes, self.tokenizer, self.folder)
+        replayed = probes.for_start_up(self.probes)
+        found = self.log_probabilities([probe.item() for probe in replayed])
+        probes.check_scores(replayed, found, self.manifest, self.folder)
+
+    def info(self) -> ModelInfo:
+        manifest = self.manifest
+        return ModelInfo(
+            name=manifest.name,
+            version=manifest.version,
+            source=manifest.source,
+            revision=manifest.revision,
+            architecture=manifest.architecture,
+            target=manifest.target,
+            precision=manifest.precision,
+            backend=self.backend.name,
+            device=self.backend.device,
+            threads=self._settings.threads,
+            max_tokens=manifest.max_tokens,
+            mask_token=manifest.tokenizer.mask_token,
+            mecab_dictionary=manifest.tokenizer.mecab.dictionary if manifest.tokenizer.mecab else None,
+            verification=manifest.verification.model_dump() if manifest.verification else {},
+        )
+
+    def _forward(self, packed: Packed) -> Iterator[tuple[Item, Floats]]:
+        batch = packed.batch(self.manifest.tokenizer.pad_id)
+        output = self.backend.run(batch)
+        if output.shape != (len(batch.masked), self.manifest.vocabulary_size):
+            raise ValueError(f"The backend gave shape {output.shape} for {len(batch.masked)} masks.")
+        start = 0
+        for item in packed.items:
+            yield item, output[start : start + len(item.masks)]
+            start += len(item.masks)

@@ -1,0 +1,32 @@
+"""Keeps the work on large requests from holding up the event loop."""
+
+import asyncio
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from typing import ParamSpec, TypeVar
+
+P = ParamSpec("P")
+T = TypeVar("T")
+
+# Tokenizing this many characters takes a millisecond or two; less is not worth a thread's hand-over.
+_SLICE = 2_000
+
+
+class Pacer:
+    def __init__(self) -> None:
+        # More threads would only compete with the loop for the interpreter.
+        self._thread = ThreadPoolExecutor(1, "text")
+        self._since_yield = 0
+
+    async def run(self, size: int, work: Callable[P, T], *args: P.args, **kwargs: P.kwargs) -> T:
+        """Call `work`, whose cost is like that of tokenizing `size` characters."""
+        if size > _SLICE:
+            return await asyncio.wrap_future(self._thread.submit(work, *args, **kwargs))
+        self._since_yield += max(size, 100)
+        if self._since_yield > _SLICE:
+            self._since_yield = 0
+            await asyncio.sleep(0)
+        return work(*args, **kwargs)
+
+    def close(self) -> None:
+        self._thread.shutdown(wait=False, cancel_futures=True)

@@ -1,0 +1,81 @@
+"""Inputs stored in a bundle with the answers of `transformers`, to be replayed wherever it is served."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+from pydantic import BaseModel, TypeAdapter
+
+from anaume.errors import BundleError
+from anaume.manifest import Manifest
+from model_server.backends.base import Floats
+from model_server.packing import Item
+from model_server.text.tokenizer import Tokenizer
+
+PROBES_FILE = "probes.json"
+# On logarithms, so that it binds small probabilities as tightly as large ones.
+LOG_TOLERANCE = 2e-3
+_START_UP_TOKENS = 256
+
+
+class Expected(BaseModel):
+    position: int
+    tokens: list[int]
+    log_probabilities: list[float]
+
+
+class Probe(BaseModel):
+    text: str | None
+    """What `ids` is the tokenization of, before masking. None for a sequence cut to length."""
+    ids: list[int]
+    mask_id: int
+    masks: list[Expected]
+
+    def item(self) -> Item:
+        ids, positions = np.array(self.ids, np.int64), [mask.position for mask in self.masks]
+        ids[positions] = self.mask_id
+        return Item(ids, positions, 1)
+
+
+_PROBES = TypeAdapter(list[Probe])
+
+
+def read_probes(folder: Path) -> list[Probe]:
+    return _PROBES.validate_json((folder / PROBES_FILE).read_bytes())
+
+
+def write_probes(folder: Path, probes: list[Probe]) -> None:
+    (folder / PROBES_FILE).write_bytes(_PROBES.dump_json(probes))
+
+
+def for_start_up(probes: Sequence[Probe]) -> list[Probe]:
+    """As many of the first probes as keep the start quick."""
+    totals = np.cumsum([len(probe.ids) for probe in probes])
+    return list(probes[: max(1, int((totals <= _START_UP_TOKENS).sum()))])
+
+
+def check_tokens(probes: Sequence[Probe], tokenizer: Tokenizer, folder: Path) -> None:
+    spec = tokenizer.spec
+    for probe in probes:
+        if probe.text is None:
+            continue
+        ids = [spec.start_id, *(piece.id for piece in tokenizer.split(probe.text)), spec.end_id]
+        if ids != probe.ids:
+            suspect = f"the {spec.mecab.dictionary} dictionary" if spec.mecab else "tokenizers"
+            raise BundleError(
+                f"{folder} fails its self-check: {probe.text!r} is tokenized as {ids}, and transformers "
+                f"gave {probe.ids}. Install the version of {suspect} that manifest.json lists."
+            )
+
+
+def check_scores(probes: Sequence[Probe], found: Sequence[Floats], manifest: Manifest, folder: Path) -> None:
+    errors = [
+        np.abs(row[mask.tokens] - mask.log_probabilities).max()
+        for probe, rows in zip(probes, found, strict=True)
+        for mask, row in zip(probe.masks, rows, strict=True)
+    ]
+    if not np.max(errors) <= LOG_TOLERANCE:  # Written so that NaN fails too.
+        raise BundleError(
+            f"{folder} fails its self-check on this machine: log-probabilities differ from those of "
+            f"transformers by {np.max(errors):.2g}, and {LOG_TOLERANCE:g} is allowed for {manifest.precision}."
+        )

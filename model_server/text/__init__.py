@@ -1,0 +1,1 @@
+"""Between the caller's text and the model's token ids."""
