@@ -1,0 +1,1 @@
+"""Checkpoint to bundle: load, rebuild as a packed encoder, compile, verify."""

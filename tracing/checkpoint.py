@@ -1,0 +1,146 @@
+"""Loads a checkpoint with the classes built into `transformers`, and takes the encoder's weights from it."""
+
+import json
+import pickle
+from typing import Any
+
+import torch
+import transformers
+
+from anaume.errors import TraceError
+from tracing.architectures import ARCHITECTURES, Architecture
+from tracing.encoder import Activation, Encoder
+from tracing.source import Source
+
+_ACTIVATIONS: dict[str, Activation] = {
+    "gelu": "gelu",
+    "gelu_python": "gelu",
+    "gelu_new": "gelu_tanh",
+    "gelu_fast": "gelu_tanh",
+    "gelu_pytorch_tanh": "gelu_tanh",
+    "relu": "relu",
+}
+_SUPPORTED = "anaume traces BERT, DistilBERT, RoBERTa and XLM-R"
+
+
+def read_settings(source: Source, name: str) -> dict[str, Any]:
+    """One of the checkpoint's JSON files; empty if it has none."""
+    path = source.folder / name
+    try:
+        settings = json.loads(path.read_bytes()) if path.exists() else {}
+    except (OSError, ValueError) as error:
+        raise TraceError(f"Cannot read {path}: {error}.") from None
+    if not isinstance(settings, dict):
+        raise TraceError(f"{path} does not hold a JSON object.")
+    if settings.get("auto_map"):
+        raise TraceError(f"{path} asks to run the checkpoint's own code ('auto_map'), which anaume never does.")
+    return settings
+
+
+def load_config(source: Source) -> Any:
+    settings = read_settings(source, "config.json")
+    kind = settings.get("model_type")
+    if not isinstance(kind, str) or kind not in ARCHITECTURES:
+        raise TraceError(f"{source.origin} has the model_type {kind!r}; {_SUPPORTED}.")
+    architecture = ARCHITECTURES[kind]
+    activation = settings.get(architecture.activation_setting, "gelu")
+    unsupported = {
+        "position_embedding_type": settings.get("position_embedding_type", "absolute") != "absolute",
+        architecture.activation_setting: str(activation) not in _ACTIVATIONS,
+        **{name: bool(settings.get(name)) for name in ("is_decoder", "pruned_heads", "quantization_config")},
+    }
+    for name, refused in unsupported.items():
+        if refused:
+            raise TraceError(f"{source.origin} has {name}={settings[name]!r}; {_SUPPORTED} in their usual form.")
+    # Private and "implementation" settings can name a kernel for transformers to download and run.
+    plain = {name: value for name, value in settings.items() if name[:1] != "_" and "implementation" not in name}
+    try:
+        return getattr(transformers, architecture.model_class).config_class.from_dict(plain)
+    except Exception as error:
+        raise TraceError(f"{source.origin} has a config.json that transformers refuses: {error}") from error
+
+
+def load_model(source: Source, config: Any) -> Any:
+    """The `transformers` model in fp32 on the CPU, wherever and however it was saved."""
+    architecture = ARCHITECTURES[config.model_type]
+    dtype = "torch_dtype" if transformers.__version__.startswith("4.") else "dtype"
+    try:
+        model, report = getattr(transformers, architecture.model_class).from_pretrained(
+            source.folder,
+            config=config,
+            attn_implementation="eager",
+            weights_only=True,
+            output_loading_info=True,
+            ignore_mismatched_sizes=True,  # Reported below, by name.
+            **{dtype: torch.float32},
+        )
+    except pickle.UnpicklingError as error:
+        raise TraceError(
+            f"The weights of {source.origin} are damaged, or hold pickled code, which anaume never runs. "
+            "Save them again as plain tensors or safetensors."
+        ) from error
+    except Exception as error:  # Each weight format has exception types of its own.
+        raise TraceError(f"Cannot read the weights of {source.origin}: {error}") from error
+    _check_loaded(source, architecture, report)
+    _check_head_trained(source, architecture, model)
+    return model.eval().requires_grad_(False)
+
+
+def _check_loaded(source: Source, architecture: Architecture, report: dict[str, Any]) -> None:
+    if mismatched := sorted(entry[0] for entry in report["mismatched_keys"]):
+        raise TraceError(f"In {source.origin}, {mismatched[0]} is not the size that config.json gives it.")
+    missing = sorted(report["missing_keys"])
+    body = [name for name in missing if name.startswith((architecture.embeddings, architecture.layers))]
+    if body:
+        raise TraceError(f"{source.origin} lacks {len(body)} of the encoder's weights, such as {body[0]}.")
+    if missing:
+        raise _no_head(source, f"it lacks {missing[0]}")
+
+
+def _check_head_trained(source: Source, architecture: Architecture, model: Any) -> None:
+    """A classifier loaded as a masked language model, and saved so, has a head that never learned."""
+
+    def untouched(name: str) -> bool:
+        norm = model.get_submodule(name)
+        return bool((norm.weight == 1).all() and (norm.bias == 0).all())
+
+    if untouched(architecture.head_parts["head_norm"]) and not untouched(f"{architecture.embeddings}.LayerNorm"):
+        raise _no_head(source, "its head still has its initial values")
+
+
+def _no_head(source: Source, evidence: str) -> TraceError:
+    return TraceError(
+        f"{source.origin} has no trained masked-language-model (MLM) head: {evidence}. "
+        "Use the pretrained model, or one fine-tuned for fill-mask."
+    )
+
+
+def extract_encoder(model: Any) -> Encoder:
+    config = model.config
+    architecture = ARCHITECTURES[config.model_type]
+    embeddings = model.get_submodule(architecture.embeddings)
+    parts = {"embedding_norm": f"{architecture.embeddings}.LayerNorm", **architecture.head_parts}
+    for index in range(config.num_hidden_layers):
+        for ours, theirs in architecture.layer_parts.items():
+            parts[f"layer{index}.{ours}"] = f"{architecture.layers}.{index}.{theirs}"
+    weights = {
+        f"{ours}.{kind}": getattr(model.get_submodule(theirs), kind).detach()
+        for ours, theirs in parts.items()
+        for kind in ("weight", "bias")
+    }
+    weights["words"] = embeddings.word_embeddings.weight.detach()
+    if torch.equal(weights["words"], weights["decoder.weight"]):
+        del weights["decoder.weight"]
+    first = config.pad_token_id + 1 if architecture.positions_follow_padding else 0
+    weights["positions"] = embeddings.position_embeddings.weight.detach()[first:].clone()
+    if hasattr(embeddings, "token_type_embeddings"):  # Every token is of type 0.
+        weights["positions"] += embeddings.token_type_embeddings.weight.detach()[0]
+    activation = _ACTIVATIONS[getattr(config, architecture.activation_setting)]
+    return Encoder(
+        weights,
+        layers=config.num_hidden_layers,
+        heads=config.num_attention_heads,
+        activation=activation,
+        head_activation="gelu" if architecture.head_always_gelu else activation,
+        epsilon=embeddings.LayerNorm.eps,
+    )

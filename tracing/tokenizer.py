@@ -1,0 +1,89 @@
+"""Loads the `transformers` tokenizer, and writes what the model server needs to do without it."""
+
+import json
+from pathlib import Path
+from typing import Any
+
+import tokenizers
+import transformers
+
+from anaume.errors import TraceError
+from anaume.manifest import Dictionary, MecabSpec, TokenizerSpec
+from model_server.text.tokenizer import LABELS_FILE, TOKENIZER_FILE
+from tracing.checkpoint import read_settings
+from tracing.dictionary import choose_dictionary
+from tracing.source import Source
+
+_VOCABULARIES = ("tokenizer.json", "vocab.txt", "vocab.json", "sentencepiece.bpe.model")
+
+
+def load_tokenizer(source: Source, config: Any, dictionary: Dictionary | None) -> Any:
+    # transformers would quietly make a tokenizer that knows five tokens.
+    if not any((source.folder / name).is_file() for name in _VOCABULARIES):
+        raise TraceError(f"{source.origin} has no tokenizer: none of {', '.join(_VOCABULARIES)} is there.")
+    settings = read_settings(source, "tokenizer_config.json")
+    dictionary = choose_dictionary(source, read_settings(source, "config.json"), settings, dictionary)
+    try:
+        if dictionary:
+            normalize = (settings.get("mecab_kwargs") or {}).get("normalize_text", True)
+            tokenizer: Any = transformers.BertJapaneseTokenizer.from_pretrained(
+                source.folder,
+                word_tokenizer_type="mecab",
+                mecab_kwargs={"mecab_dic": dictionary.replace("-", "_"), "normalize_text": normalize},
+            )
+        else:
+            tokenizer = transformers.AutoTokenizer.from_pretrained(
+                source.folder, config=config, trust_remote_code=False
+            )
+    except Exception as error:  # The tokenizers library raises bare Exception.
+        raise TraceError(f"Cannot load the tokenizer of {source.origin}: {error}") from error
+    if not dictionary and not tokenizer.is_fast:
+        raise TraceError(f"{source.origin} uses {type(tokenizer).__name__}, which anaume does not have.")
+    if tokenizer.mask_token is None:
+        raise TraceError(f"The tokenizer of {source.origin} has no mask token.")
+    if len(tokenizer("")["input_ids"]) != 2:
+        raise TraceError(f"The tokenizer of {source.origin} does not add one start and one end token.")
+    if len(tokenizer) > config.vocab_size:
+        raise TraceError(
+            f"The tokenizer of {source.origin} has {len(tokenizer):,} tokens, but the model knows only "
+            f"{config.vocab_size:,}. They come from different checkpoints."
+        )
+    return tokenizer
+
+
+def write_tokenizer(tokenizer: Any, folder: Path) -> TokenizerSpec:
+    mecab = None if tokenizer.is_fast else _mecab_spec(tokenizer)
+    if mecab:
+        vocabulary = tokenizers.models.WordPiece(tokenizer.get_vocab(), unk_token=str(tokenizer.unk_token))
+        library = tokenizers.Tokenizer(vocabulary)
+    else:
+        library = tokenizers.Tokenizer.from_str(tokenizer.backend_tokenizer.to_str())
+        library.no_truncation()
+        library.no_padding()
+    (folder / TOKENIZER_FILE).write_text(library.to_str(), "utf-8")
+    size = max(tokenizer.get_vocab().values()) + 1
+    labels = [tokenizer.decode([token_id]) for token_id in range(size)]
+    (folder / LABELS_FILE).write_text(json.dumps(labels, ensure_ascii=False), "utf-8")
+    start_id, end_id = tokenizer("")["input_ids"]
+    added_special = [index for index, token in tokenizer.added_tokens_decoder.items() if token.special]
+    return TokenizerSpec(
+        mask_token=str(tokenizer.mask_token),
+        mask_id=tokenizer.mask_token_id,
+        start_id=start_id,
+        end_id=end_id,
+        pad_id=tokenizer.pad_token_id or 0,
+        special_ids=sorted({*tokenizer.all_special_ids, *added_special}),
+        continuation=getattr(library.model, "continuing_subword_prefix", None) or "",
+        mecab=mecab,
+    )
+
+
+def _mecab_spec(tokenizer: Any) -> MecabSpec:
+    return MecabSpec(
+        dictionary=tokenizer.mecab_kwargs["mecab_dic"].replace("_", "-"),
+        subwords=tokenizer.subword_tokenizer_type,
+        lowercase=tokenizer.do_lower_case,
+        normalize=tokenizer.mecab_kwargs["normalize_text"],
+        added_tokens={str(token): index for index, token in tokenizer.added_tokens_decoder.items()},
+        unknown_id=tokenizer.unk_token_id,
+    )

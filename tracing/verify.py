@@ -1,0 +1,96 @@
+"""Compares a bundle, run as it will be served, with the `transformers` model."""
+
+import random
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+
+from anaume.errors import TraceError
+from anaume.manifest import Verification
+from model_server.backends.base import Floats
+from model_server.model import Model
+from model_server.probes import LOG_TOLERANCE, Expected, Probe
+
+SCORE_TOLERANCE = 1e-4
+_KEPT_CANDIDATES = 10
+# Model-written. They mix scripts, widths and lengths, and the two dictionaries split the first differently.
+_TEXTS = (
+    "東北大学で自然言語処理を学ぶ。",
+    "ﾃﾞｰﾀはＡＩが㍿の倉庫で整理した🙂",
+    "The ferry leaves the harbour at six.",
+    "雨。",
+    "駅前の図書館は、平日なら夜九時まで開いている。",
+    "祖母は毎朝、庭の畑で採れた野菜で味噌汁を作る。",
+    "Cafe\u0301 owners rarely agree,\nbut they all close on Mondays.",
+    "会議は2時間の予定だったが、議論が長引いて終わったのは午後7時を過ぎてからだった。",
+    "After the storm had passed, the villagers walked down to the river to see what was left of the bridge.",
+    "新しい路線が開通すれば、空港から市の中心部まで乗り換えなしで行けるようになる。",
+    "Der Zug nach München fährt heute von Gleis 4.",
+    "「また明日」と彼女は言って、改札の向こうへ消えた。",
+)
+
+
+@dataclass(frozen=True)
+class Reference:
+    probe: Probe
+    log_probabilities: Floats
+
+
+def ask_transformers(model: Any, tokenizer: Any, max_tokens: int) -> list[Reference]:
+    """The reference's answers for each text, and for one sequence of the greatest length."""
+    encoded: list[tuple[str | None, list[int]]] = [(text, tokenizer(text)["input_ids"]) for text in _TEXTS]
+    encoded.append((None, tokenizer(" ".join(_TEXTS * (1 + max_tokens // 100)))["input_ids"]))
+    chooser = random.Random(0)
+    references = []
+    for text, ids in encoded:
+        if len(ids) > max_tokens:
+            text, ids = None, ids[: max_tokens - 1] + ids[-1:]
+        if len(ids) > 2:
+            positions = sorted(chooser.sample(range(1, len(ids) - 1), min(8, 1 + len(ids) // 12)))
+            references.append(_reference(model, text, ids, positions, tokenizer.mask_token_id))
+    return references
+
+
+def _reference(model: Any, text: str | None, ids: list[int], positions: list[int], mask_id: int) -> Reference:
+    masked = torch.tensor([ids])
+    masked[0, positions] = mask_id
+    with torch.inference_mode():
+        rows = model(input_ids=masked, return_dict=True).logits[0, positions].double().log_softmax(-1).float()
+    if not rows.isfinite().all():
+        raise TraceError("In transformers itself, this checkpoint gives scores that are not finite.")
+    best = rows.topk(min(_KEPT_CANDIDATES, rows.shape[1]))
+    masks = [
+        Expected(position=position, tokens=tokens, log_probabilities=values)
+        for position, tokens, values in zip(positions, best.indices.tolist(), best.values.tolist(), strict=True)
+    ]
+    return Reference(Probe(text=text, ids=ids, mask_id=mask_id, masks=masks), rows.numpy())
+
+
+def verify(model: Model, references: Sequence[Reference]) -> Verification:
+    """Every probe runs alone and packed with the others, and its whole distribution is compared."""
+    items = [reference.probe.item() for reference in references]
+    alone = [model.log_probabilities([item])[0] for item in items]
+    found = np.concatenate([*alone, *model.log_probabilities(items)])
+    expected = np.concatenate([reference.log_probabilities for reference in references] * 2)
+    figures = compare(found, expected).model_copy(update={"masks": len(expected) // 2})
+    if not (figures.max_score_error <= SCORE_TOLERANCE and figures.max_log_error <= LOG_TOLERANCE):
+        raise TraceError(
+            f"The traced model disagrees with transformers: scores by {figures.max_score_error:.2g} "
+            f"({SCORE_TOLERANCE:g} allowed), their logarithms by {figures.max_log_error:.2g} "
+            f"({LOG_TOLERANCE:g} allowed). No bundle was written."
+        )
+    return figures
+
+
+def compare(found: Floats, expected: Floats) -> Verification:
+    ours, theirs = (torch.from_numpy(rows).topk(5).indices.numpy() for rows in (found, expected))
+    return Verification(
+        masks=len(expected),
+        top1_agreement=float((ours[:, 0] == theirs[:, 0]).mean()),
+        top5_overlap=float((ours[:, :, None] == theirs[:, None, :]).any(2).mean()),
+        max_score_error=float(np.abs(np.exp(found) - np.exp(expected)).max()),
+        max_log_error=float(np.abs(np.take_along_axis(found - expected, theirs, 1)).max()),
+    )
