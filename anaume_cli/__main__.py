@@ -1,0 +1,3 @@
+from anaume_cli.main import main
+
+main()

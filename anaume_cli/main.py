@@ -1,0 +1,111 @@
+"""The commands and their flags. Each imports what it needs when it runs, so that `--help` is instant."""
+
+import signal
+import sys
+from pathlib import Path
+from typing import Annotated, Literal
+
+import typer
+
+import anaume
+from anaume.errors import AnaumeError
+from anaume.extras import needs_extra
+
+app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
+
+Bundle = Annotated[Path, typer.Argument(help="A folder written by 'anaume trace'.")]
+Host = Annotated[str | None, typer.Option(help="The address to listen on.", show_default="$HOST or 127.0.0.1")]
+GatewayPort = Annotated[int | None, typer.Option(help="The gateway's port.", show_default="$PORT or 8080")]
+
+
+def _show_version(asked: bool) -> None:
+    if asked:
+        print(f"anaume {anaume.__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _root(
+    version: Annotated[
+        bool, typer.Option("--version", help="Show the version.", callback=_show_version, is_eager=True)
+    ] = False,
+) -> None:
+    """Fill in the blank with a BERT masked language model."""
+
+
+@app.command()
+def trace(
+    source: Annotated[str, typer.Argument(help="A Hugging Face Hub name, or a checkpoint's folder.")],
+    out: Annotated[Path, typer.Option(help="The bundle's folder.")],
+    revision: Annotated[str | None, typer.Option(help="The Hub branch, tag or commit.")] = None,
+    target: Annotated[Literal["onnx", "torchscript"], typer.Option(help="The runtime to build for.")] = "onnx",
+    precision: Annotated[Literal["fp32"], typer.Option(help="The weights' precision.")] = "fp32",
+    mecab_dictionary: Annotated[
+        Literal["ipadic", "unidic-lite"] | None,
+        typer.Option(help="The dictionary that a MeCab model was trained with."),
+    ] = None,
+    name: Annotated[str | None, typer.Option(help="The model's name.", show_default="the source's")] = None,
+    version: Annotated[str, typer.Option(help="The model's version.")] = "1",
+    force: Annotated[bool, typer.Option("--force", help="Replace a bundle already at --out.")] = False,
+) -> None:
+    """Build a verified bundle from a checkpoint."""
+    from anaume_cli.report import Steps, print_traced
+
+    # Unwind on SIGTERM as on Ctrl-C, so that the half-written bundle is removed.
+    signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
+    steps = Steps()
+    with needs_extra("trace", "'anaume trace'"):
+        from tracing.trace import TraceOptions, trace
+
+    options = TraceOptions(revision, target, precision, mecab_dictionary, name, version, force)
+    print_traced(trace(source, out, options, steps.start), out, steps.elapsed)
+
+
+@app.command()
+def serve(
+    bundle: Bundle = Path("/opt/ml/model"),
+    host: Host = None,
+    port: GatewayPort = None,
+    model_port: Annotated[int, typer.Option(help="The model server's port.", min=1, max=65535)] = 8000,
+) -> None:
+    """Run the gateway and the model server, and restart the model server if it dies."""
+    from anaume.settings import GatewaySettings, load_settings
+
+    with needs_extra("gateway", "'anaume serve'"):
+        from anaume_cli.supervisor import supervise
+
+    supervise(bundle, load_settings(GatewaySettings, host=host, port=port), model_port)
+
+
+@app.command()
+def model_server(
+    bundle: Bundle,
+    host: Host = None,
+    port: Annotated[int | None, typer.Option(help="The port.", show_default="$PORT or 8000")] = None,
+) -> None:
+    """Run the model server alone."""
+    from anaume.settings import ModelServerSettings, load_settings
+
+    with needs_extra("model-server", "'anaume model-server'"):
+        from model_server.server import run
+
+    run(bundle, load_settings(ModelServerSettings, host=host, port=port))
+
+
+@app.command()
+def gateway(host: Host = None, port: GatewayPort = None) -> None:
+    """Run the gateway alone, in front of the model server at $ENDPOINT_URL."""
+    from anaume.settings import GatewaySettings, load_settings
+
+    with needs_extra("gateway", "'anaume gateway'"):
+        from web_server.server import run
+
+    run(load_settings(GatewaySettings, host=host, port=port))
+
+
+def main() -> None:
+    try:
+        app(prog_name="anaume")
+    except AnaumeError as error:
+        print(f"Error: {error}", file=sys.stderr)
+        sys.exit(error.exit_code)

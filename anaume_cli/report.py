@@ -1,0 +1,52 @@
+"""What the commands print for people."""
+
+import shlex
+import time
+from pathlib import Path
+
+from rich.console import Console
+from rich.table import Table
+from rich.text import Text
+
+from anaume.manifest import Manifest
+
+
+class Steps:
+    """A line on standard error for each step. Not a spinner, which would fight the download bars."""
+
+    def __init__(self) -> None:
+        self._console, self._started = Console(stderr=True, soft_wrap=True), time.monotonic()
+
+    @property
+    def elapsed(self) -> float:
+        return time.monotonic() - self._started
+
+    def start(self, step: str) -> None:
+        self._console.print(Text.assemble((f"{self.elapsed:4.0f} s  ", "dim"), step))
+
+
+def print_rows(rows: dict[str, str]) -> None:
+    table = Table.grid(padding=(0, 2))
+    table.add_column(style="bold", no_wrap=True)
+    table.add_column(overflow="fold")
+    for name, value in rows.items():
+        table.add_row(name, Text(value))
+    Console().print(table)
+
+
+def print_traced(manifest: Manifest, out: Path, seconds: float) -> None:
+    mecab, figures = manifest.tokenizer.mecab, manifest.verification
+    megabytes = sum(path.stat().st_size for path in out.iterdir()) / 1e6
+    rows = {
+        "Model": f"{manifest.label} ({manifest.architecture}, up to {manifest.max_tokens} tokens)",
+        "Target": f"{manifest.target}, {manifest.precision}",
+    }
+    if mecab:
+        rows["Tokenizer"] = f"MeCab with {mecab.dictionary}, then {mecab.subwords}"
+    if figures:
+        rows["Verified"] = f"{figures.masks} masks against transformers"
+        rows["Agreement"] = f"top 1 {figures.top1_agreement:.1%}, top 5 {figures.top5_overlap:.1%}"
+        rows["Score error"] = f"{figures.max_score_error:.1e} at most"
+    rows["Bundle"] = f"{megabytes:,.1f} MB, in {seconds:.0f} s"
+    print_rows(rows)
+    print(f"\nServe it with: anaume serve {shlex.quote(str(out))}")

@@ -1,0 +1,146 @@
+"""`anaume serve`: starts both tiers, restarts the model server, and stops them in order."""
+
+import ctypes
+import logging
+import os
+import signal
+import subprocess
+import sys
+import time
+from contextlib import suppress
+from pathlib import Path
+
+import httpx
+
+from anaume.errors import AnaumeError
+from anaume.http.listen import address, bind
+from anaume.logs import configure_logging
+from anaume.settings import GatewaySettings
+
+log = logging.getLogger(__name__)
+
+_LOOPBACK = "127.0.0.1"
+_TICK = 0.05
+_FIRST_DELAY, _LONGEST_DELAY = 0.5, 30.0
+_STABLE_SECONDS = 60
+_MAX_FAILED_RESTARTS = 5
+_PR_SET_PDEATHSIG = 1
+
+
+class _Tier:
+    """A child in a session of its own, so that Ctrl-C reaches the supervisor alone."""
+
+    def __init__(self, command: list[str], host: str, port: int, environment: dict[str, str]) -> None:
+        reachable = {"0.0.0.0": _LOOPBACK, "::": "::1"}.get(host, host)
+        self.url = f"http://{address(reachable, port)}"
+        self.started, self.was_ready = time.monotonic(), False
+        # Not "-m", which would import any ./tracing or ./model_server in the working folder.
+        launcher = "import sys; sys.path[:] = filter(None, sys.path); from anaume_cli.main import main; main()"
+        self.process = subprocess.Popen(
+            [sys.executable, "-c", launcher, *command[:1], "--host", host, "--port", str(port), *command[1:]],
+            env=os.environ | environment,
+            stdin=subprocess.DEVNULL,
+            start_new_session=True,
+            preexec_fn=_stop_with_parent,
+        )
+
+    def check_ready(self, client: httpx.Client) -> bool:
+        if not self.was_ready:
+            with suppress(httpx.TransportError):
+                self.was_ready = client.get(f"{self.url}/ping").status_code == 200
+        return self.was_ready
+
+    def kill(self) -> None:
+        """The whole group: Gunicorn's workers can outlive their master."""
+        with suppress(ProcessLookupError, PermissionError):
+            os.killpg(self.process.pid, signal.SIGKILL)
+        self.process.wait()
+
+
+def _stop_with_parent() -> None:
+    if sys.platform == "linux":
+        ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGTERM)
+
+
+class _Supervisor:
+    def __init__(self, bundle: Path, settings: GatewaySettings, model_port: int) -> None:
+        self._bundle, self._settings, self._model_port = bundle, settings, model_port
+        self._signals: list[int] = []
+        for stop in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
+            if stop != signal.SIGHUP or signal.getsignal(stop) != signal.SIG_IGN:  # Honour nohup.
+                signal.signal(stop, lambda number, _: self._signals.append(number))
+        self._model = self._start_model_server()
+        endpoint = {"ENDPOINT_URL": f"{self._model.url}/inferences"}
+        self._gateway = _Tier(["gateway"], settings.host, settings.port, endpoint)
+        self._delay, self._failed_restarts = _FIRST_DELAY, 0
+
+    def watch(self, client: httpx.Client) -> None:
+        while not self._signals:
+            if (code := self._gateway.process.poll()) is not None:
+                raise AnaumeError(f"The gateway {_ending(code)}.")
+            if (code := self._model.process.poll()) is not None:
+                self._restart_model_server(code)
+            elif self._model.check_ready(client) and not self._gateway.was_ready and self._gateway.check_ready(client):
+                _announce(self._gateway.url, keyed=bool(self._settings.api_keys))
+            time.sleep(_TICK)
+
+    def stop(self) -> None:
+        """The gateway drains first, while the model server can still answer it."""
+        log.info("Stopping")
+        give_up = time.monotonic() + self._settings.drain_timeout + 4
+        for tier in (self._gateway, self._model):
+            tier.process.terminate()
+            # make passes Ctrl-C on, so a second signal need not mean haste; a third does.
+            while tier.process.poll() is None and time.monotonic() < give_up and len(self._signals) < 3:
+                time.sleep(_TICK)
+            tier.kill()
+
+    def _start_model_server(self) -> _Tier:
+        return _Tier(["model-server", "--", str(self._bundle)], _LOOPBACK, self._model_port, {})
+
+    def _restart_model_server(self, code: int) -> None:
+        if self._model.was_ready:
+            self._failed_restarts = 0
+            if time.monotonic() - self._model.started > _STABLE_SECONDS:
+                self._delay = _FIRST_DELAY
+        else:
+            self._failed_restarts += 1
+            if not self._gateway.was_ready or self._failed_restarts >= _MAX_FAILED_RESTARTS:
+                raise AnaumeError(f"The model server cannot start: it {_ending(code)}.")
+        log.error("The model server %s; restarting it in %g s", _ending(code), self._delay)
+        restart_at = time.monotonic() + self._delay
+        self._delay = min(2 * self._delay, _LONGEST_DELAY)
+        while time.monotonic() < restart_at:
+            if self._signals:
+                return
+            time.sleep(_TICK)
+        self._model = self._start_model_server()
+
+
+def supervise(bundle: Path, settings: GatewaySettings, model_port: int) -> None:
+    configure_logging("supervisor", settings)
+    if settings.port == model_port:
+        raise AnaumeError(f"Both tiers are set to port {model_port}; change '--port' or '--model-port'.")
+    # Otherwise another service on one of these ports could pass for a ready tier.
+    bind(settings.host, settings.port).close()
+    bind(_LOOPBACK, model_port).close()
+    supervisor = _Supervisor(bundle, settings, model_port)
+    try:
+        with httpx.Client(timeout=1, trust_env=False, verify=False) as client:  # Plain HTTP: load no CAs.
+            supervisor.watch(client)
+    finally:
+        supervisor.stop()
+
+
+def _ending(code: int) -> str:
+    return f"was killed by {signal.Signals(-code).name}" if code < 0 else f"exited with status {code}"
+
+
+def _announce(url: str, keyed: bool) -> None:
+    key = ' -H "X-API-Key: $KEY"' if keyed else ""
+    body = '{"text": "日本の首都は東[MASK]です。"}'
+    print(
+        f"\nanaume is ready at {url}. Try:\n\n"
+        f"  curl {url}/invocations{key} -H 'Content-Type: application/json' -d '{body}'\n",
+        flush=True,
+    )

@@ -1,0 +1,49 @@
+"""Passes a request to the model server, and its answer back, without parsing either."""
+
+import httpx
+from starlette.requests import Request
+from starlette.responses import Response
+
+from anaume.errors import Overloaded
+from anaume.http.attend import attend
+from anaume.limits import MAX_BODY_BYTES
+from web_server.upstream import Upstream
+
+_REQUEST_HEADERS = ("content-type", "content-encoding")
+_RESPONSE_HEADERS = ("content-type", "retry-after", "server-timing")
+# The model server bounds what it has admitted. This bounds what a worker holds on the way there.
+_MAX_HELD_BYTES = 32 * MAX_BODY_BYTES
+
+
+class Forwarder:
+    def __init__(self, upstream: Upstream, timeout: float) -> None:
+        self._upstream, self._timeout = upstream, timeout
+        self._held_bytes = 0
+
+    async def forward(self, request: Request, route: str) -> Response:
+        self._upstream.check_room()
+        headers = {
+            name: request.headers[name].encode("ascii", "replace").decode()
+            for name in _REQUEST_HEADERS
+            if name in request.headers
+        }
+        held = 0
+
+        def hold(size: int) -> None:
+            nonlocal held
+            if self._held_bytes + size > _MAX_HELD_BYTES:
+                raise Overloaded
+            held, self._held_bytes = held + size, self._held_bytes + size
+
+        async def send(body: bytes) -> Response:
+            return relay(await self._upstream.send("POST", route, body, headers))
+
+        try:
+            return await attend(request, send, self._timeout, hold)
+        finally:
+            self._held_bytes -= held
+
+
+def relay(response: httpx.Response) -> Response:
+    headers = {name: response.headers[name] for name in _RESPONSE_HEADERS if name in response.headers}
+    return Response(response.content, response.status_code, headers)

@@ -1,0 +1,101 @@
+"""The gateway's processes: Gunicorn, with uvicorn workers."""
+
+import gc
+import itertools
+import logging
+import os
+import shutil
+import signal
+import tempfile
+from pathlib import Path
+from typing import Any, ClassVar
+
+from fastapi import FastAPI
+from gunicorn import glogging
+from gunicorn.app.base import BaseApplication
+from uvicorn_worker import UvicornWorker
+
+from anaume.http.app import traces_wanted
+from anaume.http.listen import address, bind, drain_options
+from anaume.logs import configure_logging
+from anaume.settings import GatewaySettings
+from web_server import metrics
+from web_server.app import create_app
+
+log = logging.getLogger(__name__)
+
+
+class _Logger(glogging.Logger):  # type: ignore[misc]
+    def setup(self, cfg: Any) -> None:
+        super().setup(cfg)
+        self.error_log.handlers = list(logging.root.handlers)
+
+
+class _Worker(UvicornWorker):  # type: ignore[misc]
+    CONFIG_KWARGS: ClassVar[dict[str, Any]] = {
+        "access_log": False,
+        "server_header": False,
+        "proxy_headers": False,
+        "lifespan": "on",
+        "ws": "none",
+    }
+
+    def init_signals(self) -> None:
+        super().init_signals()
+        # uvicorn raises the signal again after its drain, which Gunicorn would report as a crash.
+        # Before uvicorn takes over there is nothing to drain.
+        for stop in (signal.SIGTERM, signal.SIGINT):
+            signal.signal(stop, lambda *_: os._exit(0))
+
+
+class _Gateway(BaseApplication):  # type: ignore[misc]
+    def __init__(self, settings: GatewaySettings, scratch: Path) -> None:
+        self._settings, self._scratch = settings, scratch
+        _Worker.CONFIG_KWARGS |= drain_options(settings.drain_timeout)
+        super().__init__()
+
+    def load_config(self) -> None:
+        settings = self._settings
+        options = {
+            "bind": address(settings.host, settings.port),
+            "workers": settings.workers,
+            "worker_class": _Worker,
+            "logger_class": _Logger,
+            "loglevel": logging.getLevelName(max(logging.WARNING, logging.root.level)),
+            "keepalive": settings.keep_alive,
+            # Workers end their own drain first, with an answer for each caller.
+            "graceful_timeout": settings.drain_timeout + 2,
+            "worker_tmp_dir": str(self._scratch),
+            "control_socket_disable": True,
+            "pre_fork": _assign_slot,
+            "post_fork": lambda _, worker: metrics.write_as(worker.slot),
+        }
+        for name, value in options.items():
+            self.cfg.set(name, value)
+
+    def load(self) -> FastAPI:
+        app = create_app(self._settings, metrics_folder=self._scratch)
+        gc.freeze()
+        return app
+
+
+def _assign_slot(arbiter: Any, worker: Any) -> None:
+    taken = {other.slot for other in arbiter.WORKERS.values()}
+    worker.slot = next(slot for slot in itertools.count() if slot not in taken)
+
+
+def run(settings: GatewaySettings) -> None:
+    configure_logging("gateway", settings)
+    # Fail here with a plain message, not in Gunicorn's retries or in each worker.
+    bind(settings.host, settings.port).close()
+    traces_wanted()
+    master = os.getpid()
+    scratch = tempfile.mkdtemp(prefix="anaume-", dir="/dev/shm" if os.access("/dev/shm", os.W_OK) else None)
+    os.environ["PROMETHEUS_MULTIPROC_DIR"] = scratch
+    fields = {"workers": settings.workers, "keys": len(settings.api_keys)}
+    log.info("Listening on %s", address(settings.host, settings.port), extra={"fields": fields})
+    try:
+        _Gateway(settings, Path(scratch)).run()
+    finally:
+        if os.getpid() == master:  # Forked workers leave through this frame too.
+            shutil.rmtree(scratch, ignore_errors=True)

@@ -1,0 +1,68 @@
+"""The gateway's connection to the model server."""
+
+import logging
+import time
+from collections.abc import Mapping
+
+import aiohttp
+import httpx
+from httpx_aiohttp import AiohttpTransport
+from opentelemetry import propagate
+
+from anaume.errors import Overloaded, Unavailable
+from anaume.http.listen import POOL_KEEP_ALIVE
+from anaume.http.responses import BACKLOG_HEADER
+from anaume.logs import request_id
+
+log = logging.getLogger(__name__)
+
+_CONNECT_SECONDS = 2
+# After a refusal, refuse here for this part of the model server's backlog, and for a second at most.
+# That spares it the cost of saying no, and ends long before its queue can run dry.
+_PAUSE_SHARE, _LONGEST_PAUSE = 0.1, 1.0
+
+
+def pooled_transport() -> httpx.AsyncBaseTransport:
+    """httpx's own pool slows to a crawl with many calls in flight, and cancellation can strand it."""
+    # No cap on connections: a health check must never wait behind inferences.
+    return AiohttpTransport(limits=httpx.Limits(max_connections=None, keepalive_expiry=POOL_KEEP_ALIVE))
+
+
+class Upstream:
+    def __init__(self, endpoint: str, transport: httpx.AsyncBaseTransport, traced: bool) -> None:
+        self._endpoint, self._traced = httpx.URL(endpoint), traced
+        self._urls = {"inferences": self._endpoint}
+        self._client = httpx.AsyncClient(transport=transport, trust_env=False)
+        self._paused_until = self._backlog = 0.0
+
+    def check_room(self) -> None:
+        if time.monotonic() < self._paused_until:
+            raise Overloaded(self._backlog)
+
+    async def send(
+        self, method: str, route: str, body: bytes = b"", headers: Mapping[str, str] | None = None
+    ) -> httpx.Response:
+        """Call a route beside ENDPOINT_URL. Cancelling closes the connection, which cancels the work."""
+        if route not in self._urls:
+            self._urls[route] = self._endpoint.join(route)
+        sent = {**(headers or {}), "x-request-id": request_id.get()}
+        if self._traced:
+            propagate.inject(sent)
+        timeout = {"timeout": {"connect": _CONNECT_SECONDS}}
+        request = httpx.Request(method, self._urls[route], content=body, headers=sent, extensions=timeout)
+        response = await self._send_with_one_retry(request)
+        if backlog := response.headers.get(BACKLOG_HEADER):
+            self._backlog = float(backlog)
+            self._paused_until = time.monotonic() + min(_LONGEST_PAUSE, self._backlog * _PAUSE_SHARE)
+        return response
+
+    async def close(self) -> None:
+        await self._client.aclose()
+
+    async def _send_with_one_retry(self, request: httpx.Request) -> httpx.Response:
+        for _ in range(2):  # The second try is for a pooled connection that went stale.
+            try:
+                return await self._client.send(request)
+            except (httpx.TransportError, aiohttp.ClientError) as error:
+                log.debug("The model server did not answer: %r", error)
+        raise Unavailable("The model server is not answering: it is starting, restarting or down. Retry soon.")
