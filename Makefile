@@ -1,0 +1,50 @@
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(VENV)/bin
+INSTALLED := $(VENV)/.installed
+
+.DEFAULT_GOAL := help
+.PHONY: help install run test lint format chaos bench soak pins clean
+
+help: ## List the targets
+	@awk -F ':.*## ' '/^[a-z0-9-]+:.*## / {printf "  make %-14s %s\n", $$1, $$2}' $(MAKEFILE_LIST)
+
+install: $(INSTALLED) ## Make .venv with the pinned versions
+
+$(INSTALLED): pyproject.toml constraints.txt
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "The pinned versions need Python 3.11 or newer: make PYTHON=python3.11 $(MAKECMDGOALS)")'
+	$(PYTHON) -m venv $(VENV)
+	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[dev]'
+	@touch $@
+
+run: $(INSTALLED) ## Trace if needed, and serve on port 8080 [MODEL=name or folder] [TRACE_FLAGS=…]
+	@exec scripts/run.sh $(BIN)/anaume "$(MODEL)" $(TRACE_FLAGS)
+
+test: $(INSTALLED) ## Run the tests [ARGS=pytest's]
+	$(BIN)/pytest $(ARGS)
+
+lint: $(INSTALLED) ## Check style, types and imports
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports --no-cache
+
+format: $(INSTALLED) ## Format the code
+	$(BIN)/ruff check --fix-only .
+	$(BIN)/ruff format .
+
+chaos: $(INSTALLED) ## Kill processes under load for two minutes, and check every answer
+	CHAOS_SECONDS=120 $(BIN)/pytest tests/test_chaos.py -s
+
+bench: $(INSTALLED) ## Compare with other servers [ARGS=--corpus FILE …]
+	$(BIN)/python -m benchmarks.compare $(ARGS)
+
+soak: $(INSTALLED) ## Measure goodput under overload, and memory over time [ARGS=…]
+	$(BIN)/python -m benchmarks.soak $(ARGS)
+
+pins: $(INSTALLED) ## Rewrite constraints.txt from what .venv holds
+	{ echo '# The versions that are tested. Written by "make pins".'; \
+	  $(BIN)/pip freeze --exclude-editable | sed 's/+cpu$$//'; } > constraints.txt
+
+clean: ## Remove the environments and the traced bundles
+	rm -rf .venv .venv-* bundles build dist

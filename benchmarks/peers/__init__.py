@@ -1,0 +1,1 @@
+"""What people would assemble themselves. Each answers {"text"} with {"labels"}."""

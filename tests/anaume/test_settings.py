@@ -1,0 +1,31 @@
+import pytest
+
+from anaume.errors import AnaumeError
+from anaume.settings import GatewaySettings, ModelServerSettings, load_settings
+
+
+def test_flags_come_before_the_environment(monkeypatch):
+    monkeypatch.setenv("PORT", "1234")
+    monkeypatch.setenv("NUM_WORKER", "3")
+    monkeypatch.setenv("ANAUME_API_KEYS", "a, b,")
+    assert load_settings(GatewaySettings, port=None).port == 1234
+    settings = load_settings(GatewaySettings, port=99)
+    assert (settings.port, settings.workers) == (99, 3)
+    assert [key.get_secret_value() for key in settings.api_keys] == ["a", "b"]
+
+
+@pytest.mark.parametrize(
+    ("kind", "name", "value"),
+    [
+        (GatewaySettings, "PORT", "http"),
+        (GatewaySettings, "LOG_LEVEL", "loud"),
+        (GatewaySettings, "ENDPOINT_URL", "model:8000"),
+        (GatewaySettings, "ANAUME_API_KEYS", " , "),
+        (ModelServerSettings, "ANAUME_THREADS", "0"),
+        (ModelServerSettings, "ANAUME_REQUEST_TIMEOUT", "nan"),
+    ],
+)
+def test_a_bad_setting_is_named(monkeypatch, kind, name, value):
+    monkeypatch.setenv(name, value)
+    with pytest.raises(AnaumeError, match=f"Bad setting. {name}: "):
+        load_settings(kind)

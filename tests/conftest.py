@@ -1,0 +1,56 @@
+import functools
+import os
+import subprocess
+
+import pytest
+from hypothesis import settings
+
+os.environ |= {"HF_HUB_DISABLE_TELEMETRY": "1", "AWS_EC2_METADATA_DISABLED": "true"}
+pytest.register_assert_rewrite("tests.support")
+
+from benchmarks.services import ANAUME, clean_environment, serving  # noqa: E402
+from tests.support.checkpoints import make_checkpoint  # noqa: E402
+from tracing.trace import TraceOptions, trace  # noqa: E402
+
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=150)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session")
+def checkpoint(tmp_path_factory):
+    """A small checkpoint of the given kind, made once. Copy it before changing it."""
+    return functools.cache(lambda kind: make_checkpoint(tmp_path_factory.mktemp("checkpoint") / kind, kind))
+
+
+@pytest.fixture(scope="session")
+def bundle(checkpoint, tmp_path_factory):
+    @functools.cache
+    def traced(kind, target="onnx"):
+        out = tmp_path_factory.mktemp("bundle")
+        trace(str(checkpoint(kind)), out, TraceOptions(target=target))
+        return out
+
+    return traced
+
+
+@pytest.fixture(scope="session")
+def service(bundle):
+    """Both tiers, with the small MeCab model."""
+    with serving(bundle("ipadic")) as running:
+        yield running
+
+
+@pytest.fixture(scope="session")
+def anaume():
+    def run(*arguments, env=None, **options):
+        command = [ANAUME, *map(str, arguments)]
+        return subprocess.run(
+            command, env=clean_environment(env), capture_output=True, text=True, timeout=600, **options
+        )
+
+    return run
+
+
+@pytest.fixture
+def anyio_backend():
+    return "asyncio"

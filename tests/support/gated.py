@@ -1,0 +1,63 @@
+"""A real model server in a thread, whose backend the test can hold, break and watch."""
+
+import socket
+import threading
+from contextlib import contextmanager
+from types import SimpleNamespace
+
+import uvicorn
+
+from anaume.settings import ModelServerSettings
+from benchmarks.services import wait_until
+from model_server.app import create_app
+from model_server.engine import Engine
+from model_server.model import Model
+
+
+class GatedBackend:
+    def __init__(self, real):
+        self._real = real
+        self.batches = []
+        self.fault = None
+        self.entered, self.open = threading.Event(), threading.Event()
+        self.open.set()
+
+    def __getattr__(self, name):
+        return getattr(self._real, name)
+
+    def hold(self):
+        self.entered.clear()
+        self.open.clear()
+
+    def run(self, batch):
+        self.batches.append(batch)
+        self.entered.set()
+        assert self.open.wait(60)
+        output = self._real.run(batch)
+        return self.fault(output) if self.fault else output
+
+    @property
+    def texts_run(self):
+        return sum(int(batch.segment_ids.max(1).sum()) for batch in self.batches)
+
+
+@contextmanager
+def gated_server(bundle, **options):
+    settings = ModelServerSettings(**options)
+    model = Model.load(bundle, settings)
+    model.backend = backend = GatedBackend(model.backend)
+    engine, stuck = Engine(model, settings), threading.Event()
+    server = uvicorn.Server(uvicorn.Config(create_app(engine, settings, stuck.set), log_config=None))
+    with socket.create_server(("127.0.0.1", 0)) as sock:
+        url = f"http://127.0.0.1:{sock.getsockname()[1]}"
+        thread = threading.Thread(target=server.run, args=([sock],))
+        thread.start()
+        try:
+            wait_until(lambda: server.started)
+            yield SimpleNamespace(
+                url=url, endpoint=f"{url}/inferences", backend=backend, queue=engine.scheduler, stuck=stuck
+            )
+        finally:
+            backend.open.set()
+            server.should_exit = True
+            thread.join()

@@ -1,0 +1,42 @@
+"""What the `transformers` pipeline answers, to hold anaume's answers against."""
+
+import functools
+
+import pytest
+import transformers
+
+MULTILINGUAL = "google-bert/bert-base-multilingual-cased"
+
+
+@functools.cache
+def pipeline(source):
+    return transformers.pipeline("fill-mask", str(source), device="cpu")
+
+
+@functools.cache
+def expected(source, text, top_k=5):
+    """A list of candidates for each mask, less the special tokens that anaume never offers."""
+    fill = pipeline(source)
+    special = set(fill.tokenizer.all_special_ids)
+    found = fill(text.replace("[MASK]", fill.tokenizer.mask_token), top_k=top_k + len(special))
+    masks = found if isinstance(found[0], list) else [found]
+    return [[each for each in mask if each["token"] not in special][:top_k] for mask in masks]
+
+
+def assert_same(answer, masks):
+    assert len(answer["masks"]) == len(masks)
+    for ours, theirs in zip(answer["masks"], masks, strict=True):
+        for field in ("token", "token_str"):
+            assert [each[field] for each in ours["candidates"]] == [each[field] for each in theirs]
+        scores = [each["score"] for each in ours["candidates"]]
+        assert scores == pytest.approx([each["score"] for each in theirs], abs=1e-4)
+    assert answer["labels"] == [each["token_str"] for each in masks[0]]
+
+
+def assert_error(response, status, code, *mentions):
+    body = response.json()
+    assert (response.status_code, body.get("code")) == (status, code), body
+    assert set(body) == {"error", "code", "request_id"}
+    assert body["request_id"] == response.headers["x-request-id"]
+    for mention in mentions:
+        assert mention in body["error"]

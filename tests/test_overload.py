@@ -1,0 +1,197 @@
+"""Queues, deadlines and broken backends, through a real gateway with keys on."""
+
+import asyncio
+import json
+import socket
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, contextmanager
+
+import aiohttp
+import httpx
+import numpy as np
+import pytest
+
+from benchmarks.services import gateway_to, wait_until
+from tests.support.gated import gated_server
+from tests.support.reference import assert_error, assert_same, expected
+
+TOKENS = 4
+
+
+def request(word="雨"):
+    """One of TOKENS tokens."""
+    return {"text": f"{word}[MASK]"}
+
+
+@pytest.fixture
+def tiers(bundle):
+    with ExitStack() as stack:
+
+        def start(gateway_env=None, **options):
+            model = stack.enter_context(gated_server(bundle("ipadic"), **options))
+            env = {"ANAUME_API_KEYS": "key", "NUM_WORKER": "1"} | (gateway_env or {})
+            gateway = stack.enter_context(gateway_to(model.endpoint, **env))
+            gateway.client.headers["x-api-key"] = "key"
+            pool = stack.enter_context(ThreadPoolExecutor(40))
+            stack.callback(model.backend.open.set)
+            gateway.post = lambda body: gateway.client.post("/invocations", json=body)
+            gateway.later = lambda body: pool.submit(gateway.post, body)
+            return model, gateway
+
+        yield start
+
+
+def occupy(model, gateway):
+    """Returns the call whose batch is now held in the backend."""
+    model.backend.hold()
+    call = gateway.later(request())
+    assert model.backend.entered.wait(30)
+    return call
+
+
+@contextmanager
+def abandoned(gateway, body):
+    data = json.dumps(body).encode()
+    with socket.create_connection(("127.0.0.1", gateway.port)) as sock:
+        sock.sendall(b"POST /invocations HTTP/1.1\r\nHost: test\r\nX-API-Key: key\r\n")
+        sock.sendall(b"Content-Length: %d\r\n\r\n%b" % (len(data), data))
+        yield
+
+
+def test_what_arrives_meanwhile_forms_the_next_batch(tiers):
+    model, gateway = tiers()
+    calls = [occupy(model, gateway), *(gateway.later(request()) for _ in range(9))]
+    wait_until(lambda: model.queue.held == 10 * TOKENS)
+    assert_error(gateway.post({"text": "no mask"}), 422, "invalid_request")
+    model.backend.open.set()
+    assert {call.result().status_code for call in calls} == {200}
+    assert [len(batch.masked) for batch in model.backend.batches] == [1, 9]
+
+
+def test_a_full_queue_refuses_before_reading_and_still_pings(tiers):
+    model, gateway = tiers(queue_tokens=8 * TOKENS)
+    calls = [occupy(model, gateway), *(gateway.later(request()) for _ in range(7))]
+    wait_until(lambda: model.queue.held == 8 * TOKENS)
+    refused = gateway.client.post("/invocations", content=b"not even JSON")
+    assert_error(refused, 429, "overloaded")
+    assert int(refused.headers["retry-after"]) >= 1
+    assert gateway.status("/ping") == 200
+    model.backend.open.set()
+    assert {call.result().status_code for call in calls} == {200}
+    assert (gateway.post(request()).status_code, model.queue.held) == (200, 0)
+
+
+def test_work_whose_caller_left_never_reaches_the_model(tiers):
+    model, gateway = tiers()
+    first = occupy(model, gateway)
+    for _ in range(3):  # Repeated cancellation must not strand the gateway's pool either.
+        with ExitStack() as callers:
+            for _ in range(40):
+                callers.enter_context(abandoned(gateway, request()))
+            wait_until(lambda: model.queue.held == 41 * TOKENS)
+        wait_until(lambda: model.queue.held == TOKENS)
+    model.backend.open.set()
+    assert first.result().status_code == gateway.post(request()).status_code == 200
+    assert model.backend.texts_run == 2
+
+
+@pytest.mark.parametrize("tier", ["gateway", "model server"])
+def test_work_past_its_deadline_never_reaches_the_model(tiers, tier):
+    model, gateway = tiers({"ANAUME_REQUEST_TIMEOUT": "0.5"}) if tier == "gateway" else tiers(request_timeout=0.5)
+    occupy(model, gateway)
+    assert_error(gateway.post([request()] * 5), 504, "deadline_exceeded", "0.5 s")
+    wait_until(lambda: model.queue.held == 0)
+    model.backend.open.set()
+    assert gateway.post(request()).status_code == 200
+    assert model.backend.texts_run == 2
+
+
+def test_an_array_larger_than_the_queue_is_fed_through_and_lets_others_by(tiers):
+    model, gateway = tiers(queue_tokens=256, batch_tokens=32)
+    model.backend.hold()
+    array = gateway.later([request()] * 500)
+    assert model.backend.entered.wait(30)
+    short = gateway.later({"text": "雨[MASK][MASK]"})
+    wait_until(lambda: model.queue.held == 256 // 8 + 5)
+    model.backend.open.set()
+    assert (short.result().status_code, len(array.result().json())) == (200, 500)
+    assert [batch.token_ids.shape[1] for batch in model.backend.batches[:3]] == [4, 5, 4]
+
+
+@pytest.mark.anyio
+async def test_a_burst_of_arrays_gets_right_answers_or_429(tiers, checkpoint):
+    model, gateway = tiers(queue_tokens=256, batch_tokens=32)
+    async with aiohttp.ClientSession(gateway.url, headers={"x-api-key": "key"}) as session:
+
+        async def call(word):
+            async with session.post("/invocations", json=[request(word)] * 20) as response:
+                return word, response.status, await response.json()
+
+        model.backend.hold()
+        calls = [asyncio.create_task(call(word)) for word in "雨海山川" * 50]
+        await next(asyncio.as_completed(calls))
+        model.backend.open.set()
+        results = await asyncio.gather(*calls)
+    assert {status for _, status, _ in results} == {200, 429}
+    for word, status, answers in results:
+        for answer in answers if status == 200 else []:
+            assert_same(answer, expected(checkpoint("ipadic"), request(word)["text"]))
+
+
+@pytest.mark.parametrize(
+    "fault",
+    [lambda _: 1 / 0, lambda output: output * np.nan, lambda output: output[1:]],
+    ids=["raises", "nan", "short"],
+)
+def test_a_failing_backend_fails_only_its_own_batch(tiers, fault):
+    model, gateway = tiers()
+    faults = iter([fault])
+    model.backend.fault = lambda output: next(faults, lambda same: same)(output)
+    failing, following = occupy(model, gateway), gateway.later(request())
+    wait_until(lambda: model.queue.held == 2 * TOKENS)
+    model.backend.open.set()
+    assert_error(failing.result(), 500, "inference_failed")
+    assert following.result().status_code == gateway.status("/ping") == 200
+
+
+def test_health_fails_while_the_backend_does_and_returns_without_traffic(tiers):
+    model, gateway = tiers()
+    model.backend.fault = lambda _: 1 / 0
+    assert (gateway.post(request()).status_code, gateway.status("/ping")) == (500, 503)
+    model.backend.fault = None
+    wait_until(lambda: gateway.status("/ping") == 200)
+
+
+def test_a_hung_backend_fails_its_callers_and_the_health_check(tiers):
+    model, gateway = tiers(hang_timeout=0.5)
+    for call in (occupy(model, gateway), gateway.later(request())):
+        assert_error(call.result(), 503, "unavailable", "stuck")
+    assert (gateway.status("/ping"), gateway.status("/")) == (503, 200)
+    assert model.stuck.wait(30)
+
+
+def test_sigterm_answers_what_was_accepted(tiers):
+    model, gateway = tiers()
+    calls = [occupy(model, gateway), *(gateway.later(request()) for _ in range(9))]
+    wait_until(lambda: model.queue.held == 10 * TOKENS)
+    gateway.process.terminate()
+    wait_until(lambda: not_listening(gateway.url))
+    model.backend.open.set()
+    assert {call.result().status_code for call in calls} == {200}
+    assert gateway.process.wait(30) == 0
+
+
+def test_what_outlasts_the_drain_gets_a_503(tiers):
+    model, gateway = tiers({"ANAUME_DRAIN_TIMEOUT": "1"})
+    call = occupy(model, gateway)
+    gateway.process.terminate()
+    assert_error(call.result(), 503, "unavailable", "shut down")
+    assert gateway.process.wait(30) == 0
+
+
+def not_listening(url):
+    try:
+        httpx.get(url, timeout=1, trust_env=False)
+    except httpx.TransportError:
+        return True
+    return False
