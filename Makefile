@@ -1,10 +1,11 @@
 PYTHON ?= python3
+PYTHON310 ?= python3.10
 VENV ?= .venv
 BIN := $(VENV)/bin
 INSTALLED := $(VENV)/.installed
 
 .DEFAULT_GOAL := help
-.PHONY: help install run test lint format chaos bench soak pins clean
+.PHONY: help install run test test-py310 lint format chaos bench soak pins clean
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z0-9-]+:.*## / {printf "  make %-14s %s\n", $$1, $$2}' $(MAKEFILE_LIST)
@@ -32,6 +33,17 @@ lint: $(INSTALLED) ## Check style, types and imports
 format: $(INSTALLED) ## Format the code
 	$(BIN)/ruff check --fix-only .
 	$(BIN)/ruff format .
+
+# What Inf1 allows. That build of torch brings about 2 GB of CUDA libraries, so CI leaves this out.
+.venv-py310/.installed: pyproject.toml constraints-py310.txt
+	$(PYTHON310) -m venv .venv-py310
+	.venv-py310/bin/pip install --quiet --constraint constraints-py310.txt \
+	    --editable '.[gateway,trace-torch]' hypothesis psutil pytest
+	@touch $@
+
+test-py310: .venv-py310/.installed ## Trace and serve on Python 3.10 with torch 1.13.1 [PYTHON310=python3.10]
+	.venv-py310/bin/pytest tests/test_neuron.py tests/test_real_models.py tests/tracing/test_architectures.py \
+	    -k '(neuron or torchscript) and not cpu_bundle' $(ARGS)
 
 chaos: $(INSTALLED) ## Kill processes under load for two minutes, and check every answer
 	CHAOS_SECONDS=120 $(BIN)/pytest tests/test_chaos.py -s

@@ -128,6 +128,7 @@ class ModelInfo(BaseModel):
     precision: str
     backend: str = Field(description="The runtime that is answering.")
     device: str
+    fallback: str | None = Field(description="Why a Neuron bundle is running on the CPU, if it is.")
     threads: int
     max_tokens: int
     mask_token: str

@@ -13,6 +13,10 @@ class BundleError(AnaumeError):
     """A bundle is missing, damaged, too new, or fails its self-check."""
 
 
+class NoAccelerator(AnaumeError):
+    """The Neuron SDK or a NeuronCore is not there."""
+
+
 class TraceError(AnaumeError):
     """A checkpoint cannot be made into a bundle."""
 

@@ -12,8 +12,10 @@ from anaume.errors import BundleError
 FORMAT_VERSION = 1
 MANIFEST_FILE = "manifest.json"
 
-Target = Literal["onnx", "torchscript"]
-Precision = Literal["fp32"]
+Target = Literal["onnx", "torchscript", "inf1", "inf2"]
+NEURON_TARGETS = ("inf1", "inf2")
+Precision = Literal["fp32", "bf16"]
+Shape = tuple[int, int]
 Dictionary = Literal["ipadic", "unidic-lite"]
 
 
@@ -63,7 +65,7 @@ class Manifest(BaseModel):
     precision: Precision
     max_tokens: int
     vocabulary_size: int
-    shapes: list[tuple[int, int]]
+    shapes: list[Shape]
     tokenizer: TokenizerSpec
     signature: Signature
     libraries: dict[str, str]

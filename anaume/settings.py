@@ -55,6 +55,7 @@ class EngineSettings(BaseSettings):
 
     threads: Count = Field(default_factory=usable_cpus)
     device: str = Field("cpu", pattern=r"^(cpu|cuda(:\d+)?)$")
+    require_accelerator: bool = False
     batch_tokens: Count = 512
     queue_tokens: Count = 16_384
     hang_timeout: Seconds = 30

@@ -38,8 +38,14 @@ def trace(
     source: Annotated[str, typer.Argument(help="A Hugging Face Hub name, or a checkpoint's folder.")],
     out: Annotated[Path, typer.Option(help="The bundle's folder.")],
     revision: Annotated[str | None, typer.Option(help="The Hub branch, tag or commit.")] = None,
-    target: Annotated[Literal["onnx", "torchscript"], typer.Option(help="The runtime to build for.")] = "onnx",
+    target: Annotated[
+        Literal["onnx", "torchscript", "inf1", "inf2"], typer.Option(help="The runtime to build for.")
+    ] = "onnx",
     precision: Annotated[Literal["fp32"], typer.Option(help="The weights' precision.")] = "fp32",
+    shapes: Annotated[
+        str | None,
+        typer.Option(help="For inf1 and inf2: the ROWSxLENGTH to compile.", show_default="1x128,4x128,1x512"),
+    ] = None,
     mecab_dictionary: Annotated[
         Literal["ipadic", "unidic-lite"] | None,
         typer.Option(help="The dictionary that a MeCab model was trained with."),
@@ -57,8 +63,29 @@ def trace(
     with needs_extra("trace", "'anaume trace'"):
         from tracing.trace import TraceOptions, trace
 
-    options = TraceOptions(revision, target, precision, mecab_dictionary, name, version, force)
+    options = TraceOptions(revision, target, precision, mecab_dictionary, name, version, force, shapes)
     print_traced(trace(source, out, options, steps.start), out, steps.elapsed)
+
+
+@app.command()
+def verify(
+    bundle: Bundle = Path("/opt/ml/model"),
+    seconds: Annotated[float, typer.Option(help="How long the speed test runs.", min=0, max=3600)] = 10,
+) -> None:
+    """Check a bundle's answers and speed on this machine. A Neuron bundle must get its NeuronCores."""
+    from anaume.settings import EngineSettings, load_settings
+    from anaume_cli.report import print_checked, print_speed
+
+    with needs_extra("model-server", "'anaume verify'"):
+        from model_server.checkup import measure_speed
+        from model_server.model import Model
+
+    settings = load_settings(EngineSettings)
+    model = Model.load(bundle, settings)
+    if fallback := model.info().fallback:
+        raise AnaumeError(f"The compiled graph cannot be verified here. {fallback}")
+    print_checked(model.info(), model.self_check(thorough=True))
+    print_speed(measure_speed(model, settings, seconds))
 
 
 @app.command()

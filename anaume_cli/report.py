@@ -3,12 +3,17 @@
 import shlex
 import time
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from anaume.manifest import Manifest
+from anaume.api import ModelInfo
+from anaume.manifest import Manifest, Verification
+
+if TYPE_CHECKING:
+    from model_server.checkup import Speed
 
 
 class Steps:
@@ -27,7 +32,7 @@ class Steps:
 
 def print_rows(rows: dict[str, str]) -> None:
     table = Table.grid(padding=(0, 2))
-    table.add_column(style="bold", no_wrap=True)
+    table.add_column(style="bold", min_width=11, no_wrap=True)
     table.add_column(overflow="fold")
     for name, value in rows.items():
         table.add_row(name, Text(value))
@@ -44,9 +49,30 @@ def print_traced(manifest: Manifest, out: Path, seconds: float) -> None:
     if mecab:
         rows["Tokenizer"] = f"MeCab with {mecab.dictionary}, then {mecab.subwords}"
     if figures:
-        rows["Verified"] = f"{figures.masks} masks against transformers"
-        rows["Agreement"] = f"top 1 {figures.top1_agreement:.1%}, top 5 {figures.top5_overlap:.1%}"
-        rows["Score error"] = f"{figures.max_score_error:.1e} at most"
+        rows |= _agreement(figures)
+    if manifest.shapes:
+        rows["Shapes"] = ", ".join(f"{count}x{length}" for count, length in manifest.shapes)
+        rows["Note"] = "The figures are from before compiling. Run 'anaume verify' on the device."
     rows["Bundle"] = f"{megabytes:,.1f} MB, in {seconds:.0f} s"
     print_rows(rows)
     print(f"\nServe it with: anaume serve {shlex.quote(str(out))}")
+
+
+def print_checked(info: ModelInfo, figures: Verification) -> None:
+    running = {"Model": f"{info.name}:{info.version}", "Backend": f"{info.backend} on {info.device}, {info.precision}"}
+    print_rows(running | _agreement(figures))
+
+
+def print_speed(speed: "Speed") -> None:
+    load = f"{speed.clients} callers and {speed.mean_tokens:.0f} tokens a text"
+    print_rows(
+        {"Alone": f"{speed.alone_ms:.1f} ms", "Under load": f"{speed.answers_per_second:,.1f} answers/s, with {load}"}
+    )
+
+
+def _agreement(figures: Verification) -> dict[str, str]:
+    return {
+        "Verified": f"{figures.masks} masks against transformers",
+        "Agreement": f"top 1 {figures.top1_agreement:.1%}, top 5 {figures.top5_overlap:.1%}",
+        "Score error": f"{figures.max_score_error:.1e} at most ({figures.max_log_error:.1e} in the logarithm)",
+    }

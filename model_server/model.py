@@ -7,7 +7,7 @@ import numpy as np
 
 from anaume.api import ModelInfo
 from anaume.errors import AnaumeError, BundleError
-from anaume.manifest import Manifest, read_manifest
+from anaume.manifest import Manifest, Verification, read_manifest
 from anaume.settings import EngineSettings
 from model_server import probes
 from model_server.backends import load_backend
@@ -18,7 +18,10 @@ from model_server.text.tokenizer import Tokenizer
 
 
 class Model:
-    def __init__(self, folder: Path, manifest: Manifest, backend: Backend, settings: EngineSettings) -> None:
+    def __init__(
+        self, folder: Path, manifest: Manifest, backend: Backend, settings: EngineSettings, fallback: str | None = None
+    ) -> None:
+        self._fallback = fallback
         self.folder, self.manifest, self.backend, self._settings = folder, manifest, backend, settings
         self.tokenizer = Tokenizer(folder, manifest.tokenizer)
         self.packer = Packer(backend.shapes, settings.batch_tokens)
@@ -32,7 +35,8 @@ class Model:
         """Refuses a bundle that is damaged, or that answers wrongly on this machine."""
         manifest = read_manifest(folder)
         try:
-            model = cls(folder, manifest, load_backend(folder, manifest, settings), settings)
+            backend, fallback = load_backend(folder, manifest, settings)
+            model = cls(folder, manifest, backend, settings, fallback)
             model.self_check()
         except AnaumeError:
             raise
@@ -57,12 +61,23 @@ class Model:
             results.update(self._forward(self.packer.pack(waiting)))
         return [results[item] for item in items]
 
-    def self_check(self) -> None:
-        """Replay the bundle's probes. This also warms the backend up."""
+    def self_check(self, thorough: bool = False) -> Verification:
+        """Replay the bundle's probes in every shape on every replica, which also warms them up."""
         probes.check_tokens(self.probes, self.tokenizer, self.folder)
-        replayed = probes.for_start_up(self.probes)
-        found = self.log_probabilities([probe.item() for probe in replayed])
-        probes.check_scores(replayed, found, self.manifest, self.folder)
+        figures = probes.measure(self._replay(thorough))
+        probes.check_scores(figures, self.backend.precision, self.folder)
+        return figures
+
+    def _replay(self, thorough: bool) -> Iterator[tuple[probes.Probe, Floats]]:
+        for shapes in [[shape] for shape in self.backend.shapes] or [[]]:
+            packer = Packer(shapes, self.packer.capacity)
+            fitting = [probe for probe in self.probes if not shapes or len(probe.ids) <= shapes[0][1]]
+            waiting = {probe.item(): probe for probe in (fitting if thorough else probes.for_start_up(fitting))}
+            while waiting:
+                packed = packer.pack(list(waiting))
+                for _ in range(self.concurrency):
+                    yield from ((waiting[item], rows) for item, rows in self._forward(packed))
+                waiting = {item: probe for item, probe in waiting.items() if item not in packed.items}
 
     def info(self) -> ModelInfo:
         manifest = self.manifest
@@ -73,9 +88,10 @@ class Model:
             revision=manifest.revision,
             architecture=manifest.architecture,
             target=manifest.target,
-            precision=manifest.precision,
+            precision=self.backend.precision,
             backend=self.backend.name,
             device=self.backend.device,
+            fallback=self._fallback,
             threads=self._settings.threads,
             max_tokens=manifest.max_tokens,
             mask_token=manifest.tokenizer.mask_token,

@@ -6,7 +6,10 @@ from dataclasses import dataclass
 import numpy as np
 
 from anaume.limits import MAX_MASKS
+from anaume.manifest import Shape
 from model_server.backends.base import Batch, Ints
+
+_WELL_FILLED = 0.85
 
 
 @dataclass(frozen=True, eq=False)
@@ -21,7 +24,7 @@ class Item:
 @dataclass(frozen=True)
 class Packed:
     rows: list[list[Item]]
-    shape: tuple[int, int]
+    shape: Shape
 
     @property
     def items(self) -> list[Item]:
@@ -49,7 +52,7 @@ class Packed:
 
 
 class Packer:
-    def __init__(self, shapes: Sequence[tuple[int, int]], budget: int) -> None:
+    def __init__(self, shapes: Sequence[Shape], budget: int) -> None:
         self._shapes = sorted(shapes, key=lambda shape: (shape[0] * shape[1], shape[1]))
         self.capacity = max((rows * length for rows, length in shapes), default=budget)
 
@@ -61,13 +64,16 @@ class Packer:
         """A batch with the first item, so that none starves, and as many of the rest as fit."""
         if self._shapes:
             fitting = [shape for shape in self._shapes if shape[1] >= len(waiting[0].ids)]
-            # Among equals, max() keeps the first, which is the cheapest shape.
-            return max((Packed(_first_fit(waiting, *s), s) for s in fitting), key=lambda packed: packed.tokens)
+            return max((Packed(_first_fit(waiting, *shape), shape) for shape in fitting), key=self._merit)
         (taken,) = _first_fit(waiting, 1, max(self.capacity, len(waiting[0].ids)))
         # Attention is quadratic in a row's length, so rows are as short as they can be.
         taken.sort(key=lambda item: len(item.ids), reverse=True)
         rows = _first_fit(taken, len(taken), len(taken[0].ids))
         return Packed(rows, (len(rows), len(taken[0].ids)))
+
+    def _merit(self, packed: Packed) -> tuple[float, int]:
+        """Of the shapes that are well filled, the one that takes most; failing that, the fullest."""
+        return min(self.fill_ratio(packed), _WELL_FILLED), packed.tokens
 
 
 def _first_fit(items: Sequence[Item], row_count: int, length: int) -> list[list[Item]]:

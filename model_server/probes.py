@@ -1,20 +1,21 @@
 """Inputs stored in a bundle with the answers of `transformers`, to be replayed wherever it is served."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 import numpy as np
 from pydantic import BaseModel, TypeAdapter
 
 from anaume.errors import BundleError
-from anaume.manifest import Manifest
+from anaume.manifest import Precision, Verification
 from model_server.backends.base import Floats
 from model_server.packing import Item
 from model_server.text.tokenizer import Tokenizer
 
 PROBES_FILE = "probes.json"
-# On logarithms, so that it binds small probabilities as tightly as large ones.
-LOG_TOLERANCE = 2e-3
+KEPT = 5
+# On logarithms, so that small probabilities are bound as tightly as large ones.
+LOG_TOLERANCE: dict[Precision, float] = {"fp32": 2e-3, "bf16": 0.5}
 _START_UP_TOKENS = 256
 
 
@@ -68,14 +69,27 @@ def check_tokens(probes: Sequence[Probe], tokenizer: Tokenizer, folder: Path) ->
             )
 
 
-def check_scores(probes: Sequence[Probe], found: Sequence[Floats], manifest: Manifest, folder: Path) -> None:
-    errors = [
-        np.abs(row[mask.tokens] - mask.log_probabilities).max()
-        for probe, rows in zip(probes, found, strict=True)
-        for mask, row in zip(probe.masks, rows, strict=True)
-    ]
-    if not np.max(errors) <= LOG_TOLERANCE:  # Written so that NaN fails too.
+def measure(results: Iterable[tuple[Probe, Floats]]) -> Verification:
+    """How far each probe's log-probabilities are from its stored best five."""
+    same_first, shared, ours, theirs = [], [], [], []
+    for probe, rows in results:
+        for mask, row in zip(probe.masks, rows, strict=True):
+            same_first.append(row.argmax() == mask.tokens[0])
+            shared.append(np.isin(np.argpartition(row, -KEPT)[-KEPT:], mask.tokens).mean())
+            ours.append(row[mask.tokens])
+            theirs.append(mask.log_probabilities)
+    return Verification(
+        masks=len(ours),
+        top1_agreement=float(np.mean(same_first)),
+        top5_overlap=float(np.mean(shared)),
+        max_score_error=float(np.abs(np.exp(ours) - np.exp(theirs)).max()),
+        max_log_error=float(np.abs(np.subtract(ours, theirs)).max()),
+    )
+
+
+def check_scores(figures: Verification, precision: Precision, folder: Path) -> None:
+    if not figures.max_log_error <= LOG_TOLERANCE[precision]:  # Written so that NaN fails too.
         raise BundleError(
-            f"{folder} fails its self-check on this machine: log-probabilities differ from those of "
-            f"transformers by {np.max(errors):.2g}, and {LOG_TOLERANCE:g} is allowed for {manifest.precision}."
+            f"{folder} fails its self-check on this machine: log-probabilities differ from those of transformers "
+            f"by {figures.max_log_error:.2g}, and {LOG_TOLERANCE[precision]:g} is allowed for {precision}."
         )

@@ -1,7 +1,7 @@
 """The packed encoder, defined once. Each target supplies the operations in its own terms."""
 
 from dataclasses import dataclass
-from typing import Generic, Literal, Protocol, TypeVar
+from typing import Literal, Protocol, TypeVar
 
 import torch
 
@@ -24,23 +24,38 @@ class Encoder:
     epsilon: float
 
     @property
+    def width(self) -> int:
+        return len(self.weights["layer0.query.bias"])
+
+    @property
     def decoder(self) -> str:
         """The output layer's table; most checkpoints reuse their word embeddings for it."""
         return "decoder.weight" if "decoder.weight" in self.weights else "words"
 
 
-class Ops(Protocol, Generic[T]):
-    """Operations on hidden states of shape [tokens, width]. A `name` selects weights."""
+class WeightOps(Protocol[T]):
+    """Operations on each token by itself. A `name` selects weights."""
 
-    def embed(self) -> T:
-        """Word plus position embeddings."""
+    def embed(self, token_ids: T, position_ids: T) -> T: ...
 
     def linear(self, name: str, x: T, activation: Activation | None = None) -> T: ...
 
     def norm(self, name: str, x: T, residual: T | None = None) -> T: ...
 
+    def decode(self, x: T) -> T:
+        """Log-probabilities over the vocabulary."""
+
+
+class LayerOps(WeightOps[T], Protocol[T]):
     def attend(self, query: T, key: T, value: T) -> T:
         """Attention of every token to its own segment."""
+
+
+class Ops(LayerOps[T], Protocol[T]):
+    """For a whole batch, with hidden states of shape [tokens, width]."""
+
+    def tokens(self) -> tuple[T, T]:
+        """The token ids and position ids, without padding."""
 
     def masked(self, x: T) -> T:
         """The masked positions alone."""
@@ -48,33 +63,37 @@ class Ops(Protocol, Generic[T]):
     def attend_masked(self, query: T, key: T, value: T) -> T:
         """Attention of the masked positions to their own segments."""
 
-    def decode(self, x: T) -> T:
-        """Log-probabilities over the vocabulary."""
+
+def embeddings(ops: WeightOps[T], token_ids: T, position_ids: T) -> T:
+    return ops.norm("embedding_norm", ops.embed(token_ids, position_ids))
 
 
-def embeddings(ops: Ops[T]) -> T:
-    return ops.norm("embedding_norm", ops.embed())
+def layer(ops: LayerOps[T], encoder: Encoder, index: int, x: T) -> T:
+    query, key, value = (ops.linear(f"layer{index}.{part}", x) for part in ("query", "key", "value"))
+    return _after_attention(ops, encoder, index, x, ops.attend(query, key, value))
 
 
-def layer(ops: Ops[T], encoder: Encoder, index: int, x: T, only_masked: bool = False) -> T:
+def _last_layer(ops: Ops[T], encoder: Encoder, x: T) -> T:
+    """Of its output, only the masked positions are ever read."""
+    index, masked = encoder.layers - 1, ops.masked(x)
+    key, value = (ops.linear(f"layer{index}.{part}", x) for part in ("key", "value"))
+    context = ops.attend_masked(ops.linear(f"layer{index}.query", masked), key, value)
+    return _after_attention(ops, encoder, index, masked, context)
+
+
+def _after_attention(ops: WeightOps[T], encoder: Encoder, index: int, x: T, context: T) -> T:
     name = f"layer{index}"
-    key, value = ops.linear(f"{name}.key", x), ops.linear(f"{name}.value", x)
-    if only_masked:
-        x = ops.masked(x)
-    attend = ops.attend_masked if only_masked else ops.attend
-    context = attend(ops.linear(f"{name}.query", x), key, value)
     x = ops.norm(f"{name}.attention_norm", ops.linear(f"{name}.attention_out", context), x)
     inner = ops.linear(f"{name}.expand", x, encoder.activation)
     return ops.norm(f"{name}.output_norm", ops.linear(f"{name}.contract", inner), x)
 
 
-def head(ops: Ops[T], encoder: Encoder, x: T) -> T:
+def head(ops: WeightOps[T], encoder: Encoder, x: T) -> T:
     return ops.decode(ops.norm("head_norm", ops.linear("head", x, encoder.head_activation)))
 
 
 def whole_model(ops: Ops[T], encoder: Encoder) -> T:
-    x = embeddings(ops)
-    for index in range(encoder.layers):
-        # Of the last layer's output, only the masked positions are ever read.
-        x = layer(ops, encoder, index, x, only_masked=index == encoder.layers - 1)
-    return head(ops, encoder, x)
+    x = embeddings(ops, *ops.tokens())
+    for index in range(encoder.layers - 1):
+        x = layer(ops, encoder, index, x)
+    return head(ops, encoder, _last_layer(ops, encoder, x))

@@ -12,8 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 from onnx import NodeProto, TensorProto, helper, numpy_helper
 
-from model_server.backends import ONNX_FILE
-from model_server.backends.base import Batch
+from model_server.backends.base import ONNX_FILE, Batch
 from tracing.encoder import MASKED_SCORE, Activation, Encoder, whole_model
 
 _WEIGHTS_FILE = "weights.bin"
@@ -98,7 +97,7 @@ class OnnxOps:
         return self._node("Where", same, self._graph.number(0.0), self._graph.number(MASKED_SCORE))
 
     def _attention(self, query: str, key: str, value: str, bias: str) -> str:
-        heads, width = self._encoder.heads, self._encoder.weights["words"].shape[1]
+        heads, width = self._encoder.heads, self._encoder.width
         context = self._node("MultiHeadAttention", query, key, value, "", "", bias, num_heads=heads, domain=_RUNTIME)
         return self._node("Reshape", context, self._graph.integers([-1, width]))
 
@@ -123,10 +122,12 @@ class OnnxOps:
     def _bias(self) -> str:
         return self._segment_bias("segment_ids", "segment_ids")
 
-    def embed(self) -> str:
-        ids = self._node("Gather", self._flat("token_ids"), self._real)
-        words = self._node("Gather", self._weight("words"), ids)
-        return self._node("Add", words, self._node("Gather", self._weight("positions"), self._positions))
+    def tokens(self) -> tuple[str, str]:
+        return self._node("Gather", self._flat("token_ids"), self._real), self._positions
+
+    def embed(self, token_ids: str, position_ids: str) -> str:
+        words = self._node("Gather", self._weight("words"), token_ids)
+        return self._node("Add", words, self._node("Gather", self._weight("positions"), position_ids))
 
     def linear(self, name: str, x: str, activation: Activation | None = None) -> str:
         x = self._affine(name, x)

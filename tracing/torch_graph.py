@@ -1,7 +1,8 @@
 """The encoder's operations in torch, and the TorchScript target."""
 
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from functools import cached_property
 from pathlib import Path
 
@@ -9,8 +10,8 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from model_server.backends import TORCHSCRIPT_FILE
-from tracing.encoder import MASKED_SCORE, Activation, Encoder, whole_model
+from model_server.backends.base import TORCHSCRIPT_FILE
+from tracing.encoder import MASKED_SCORE, Activation, Encoder, embeddings, head, whole_model
 
 _ACTIVATIONS: dict[Activation, Callable[[Tensor], Tensor]] = {
     "gelu": functional.gelu,
@@ -35,11 +36,46 @@ def segment_bias(queries: Tensor, keys: Tensor) -> Tensor:
     return ((queries.unsqueeze(2) != keys.unsqueeze(1)).float() * MASKED_SCORE).unsqueeze(1)
 
 
-class TorchOps:
-    """Creates no tensor of its own: a trace would tie that to the device it was traced on."""
+class _WeightOps:
+    """No operation creates a tensor of its own: a trace would tie that to the device it was traced on."""
+
+    def __init__(self, encoder: Encoder, weight: Callable[[str], Tensor]) -> None:
+        self._encoder, self._weight = encoder, weight
+
+    def embed(self, token_ids: Tensor, position_ids: Tensor) -> Tensor:
+        words = functional.embedding(token_ids, self._weight("words"))
+        return words + functional.embedding(position_ids, self._weight("positions"))
+
+    def linear(self, name: str, x: Tensor, activation: Activation | None = None) -> Tensor:
+        x = functional.linear(x, self._weight(f"{name}.weight"), self._weight(f"{name}.bias"))
+        return _ACTIVATIONS[activation](x) if activation else x
+
+    def norm(self, name: str, x: Tensor, residual: Tensor | None = None) -> Tensor:
+        scale, shift = self._weight(f"{name}.weight"), self._weight(f"{name}.bias")
+        x = x if residual is None else x + residual
+        return functional.layer_norm(x, [self._encoder.width], scale, shift, self._encoder.epsilon)
+
+    def decode(self, x: Tensor) -> Tensor:
+        logits = functional.linear(x, self._weight(self._encoder.decoder), self._weight("decoder.bias"))
+        return torch.log_softmax(logits, -1)
+
+
+class RowOps(_WeightOps):
+    """On [rows, length, width], padding and all, for compilers that need every shape fixed."""
+
+    def __init__(self, encoder: Encoder, weight: Callable[[str], Tensor], bias: Tensor) -> None:
+        super().__init__(encoder, weight)
+        self._bias = bias
+
+    def attend(self, query: Tensor, key: Tensor, value: Tensor) -> Tensor:
+        return attention(query, key, value, self._bias, self._encoder.heads)
+
+
+class TorchOps(_WeightOps):
+    """On the real tokens alone, end to end."""
 
     def __init__(self, encoder: Encoder, weight: Callable[[str], Tensor], *batch: Tensor) -> None:
-        self._encoder, self._weight = encoder, weight
+        super().__init__(encoder, weight)
         self._token_ids, self._position_ids, self._segment_ids, self._masked = batch
 
     @cached_property
@@ -60,18 +96,8 @@ class TorchOps:
     def _bias(self) -> Tensor:
         return segment_bias(self._segment_ids, self._segment_ids)
 
-    def embed(self) -> Tensor:
-        words = self._weight("words").index_select(0, self._token_ids.flatten().index_select(0, self._real))
-        return words + self._weight("positions").index_select(0, self._positions)
-
-    def linear(self, name: str, x: Tensor, activation: Activation | None = None) -> Tensor:
-        x = functional.linear(x, self._weight(f"{name}.weight"), self._weight(f"{name}.bias"))
-        return _ACTIVATIONS[activation](x) if activation else x
-
-    def norm(self, name: str, x: Tensor, residual: Tensor | None = None) -> Tensor:
-        scale, shift = self._weight(f"{name}.weight"), self._weight(f"{name}.bias")
-        x = x if residual is None else x + residual
-        return functional.layer_norm(x, [len(scale)], scale, shift, self._encoder.epsilon)
+    def tokens(self) -> tuple[Tensor, Tensor]:
+        return self._token_ids.flatten().index_select(0, self._real), self._positions
 
     def attend(self, query: Tensor, key: Tensor, value: Tensor) -> Tensor:
         rows, length = self._segment_ids.size(0), self._segment_ids.size(1)
@@ -86,19 +112,15 @@ class TorchOps:
         bias = segment_bias(self.masked(texts)[None], texts[None])
         return attention(query[None], key[None], value[None], bias, self._encoder.heads)[0]
 
-    def decode(self, x: Tensor) -> Tensor:
-        logits = functional.linear(x, self._weight(self._encoder.decoder), self._weight("decoder.bias"))
-        return torch.log_softmax(logits, -1)
-
 
 class WeightedModule(torch.nn.Module):
     """Holds an encoder's weights where a trace finds and saves them."""
 
-    def __init__(self, encoder: Encoder, wanted: Callable[[str], bool] = lambda name: True) -> None:
+    def __init__(self, encoder: Encoder) -> None:
         super().__init__()
         self.encoder = encoder
-        for name in filter(wanted, encoder.weights):
-            self.register_buffer(name.replace(".", "_"), encoder.weights[name])
+        for name, weight in encoder.weights.items():
+            self.register_buffer(name.replace(".", "_"), weight)
 
     def weight(self, name: str) -> Tensor:
         weight: Tensor = getattr(self, name.replace(".", "_"))
@@ -110,22 +132,35 @@ class _WholeModel(WeightedModule):
         ops = TorchOps(self.encoder, self.weight, token_ids, position_ids, segment_ids, masked)
         return whole_model(ops, self.encoder)
 
+    # The host's part, around layers that run elsewhere.
 
-def write_torchscript(encoder: Encoder, folder: Path) -> None:
-    positions = torch.tensor([[0, 1, 2], [0, 1, 0]])
-    example = (
-        torch.zeros_like(positions),
-        positions,
-        torch.tensor([[1, 1, 1], [1, 1, 0]]),
-        torch.tensor([1, 4]),
-    )
+    def before_layers(self, token_ids: Tensor, position_ids: Tensor, segment_ids: Tensor) -> tuple[Tensor, Tensor]:
+        hidden = embeddings(_WeightOps(self.encoder, self.weight), token_ids, position_ids)
+        return hidden, segment_bias(segment_ids, segment_ids)
+
+    def after_layers(self, hidden: Tensor, masked: Tensor) -> Tensor:
+        return head(_WeightOps(self.encoder, self.weight), self.encoder, hidden.flatten(0, 1).index_select(0, masked))
+
+
+@contextmanager
+def quiet_tracing() -> Iterator[None]:
     with torch.no_grad(), warnings.catch_warnings():
         # The widths that become constants are the model's own, never the batch's.
         warnings.simplefilter("ignore", torch.jit.TracerWarning)  # type: ignore[attr-defined]
-        save(
-            torch.jit.trace(_WholeModel(encoder).eval(), example, check_trace=False),
-            folder / TORCHSCRIPT_FILE,
-        )
+        yield
+
+
+def write_torchscript(encoder: Encoder, folder: Path) -> None:
+    positions, segments = torch.tensor([[0, 1, 2], [0, 1, 0]]), torch.tensor([[1, 1, 1], [1, 1, 0]])
+    rows, masked = (torch.zeros_like(positions), positions, segments), torch.tensor([1, 4])
+    examples = {
+        "forward": (*rows, masked),
+        "before_layers": rows,
+        "after_layers": (torch.zeros(2, 3, encoder.width), masked),
+    }
+    with quiet_tracing():
+        traced = torch.jit.trace_module(_WholeModel(encoder).eval(), examples, check_trace=False)
+    save(traced, folder / TORCHSCRIPT_FILE)
 
 
 def save(module: torch.jit.ScriptModule, path: Path) -> None:

@@ -2,22 +2,34 @@
 
 import re
 from collections.abc import Callable
-from contextlib import closing
+from contextlib import closing, suppress
 from dataclasses import dataclass
-from importlib.metadata import version
+from importlib.metadata import PackageNotFoundError, version
 from pathlib import Path
 
 import torch
 import transformers
 
 from anaume.errors import TraceError
-from anaume.manifest import Dictionary, Manifest, Precision, Signature, Target, TokenizerSpec, write_manifest
+from anaume.extras import needs_extra
+from anaume.manifest import (
+    NEURON_TARGETS,
+    Dictionary,
+    Manifest,
+    Precision,
+    Signature,
+    Target,
+    TokenizerSpec,
+    write_manifest,
+)
 from anaume.settings import EngineSettings, load_settings
 from model_server.backends import load_backend
+from model_server.backends.neuron_sdk import import_sdk
 from model_server.model import Model
 from model_server.probes import write_probes
+from tracing import neuron
 from tracing.checkpoint import extract_encoder, load_config, load_model
-from tracing.onnx_graph import write_onnx
+from tracing.encoder import Encoder
 from tracing.source import locate
 from tracing.staging import check_destination, staged
 from tracing.tokenizer import load_tokenizer, write_tokenizer
@@ -33,6 +45,12 @@ _SIGNATURE = Signature(
     },
     outputs={"log_probabilities": "float32[masks, vocabulary]"},
 )
+_TARGET_LIBRARIES = {
+    "onnx": ["onnxruntime"],
+    "torchscript": [],
+    "inf1": ["torch-neuron", "neuron-cc"],
+    "inf2": ["torch-neuronx", "neuronx-cc"],
+}
 # Names and versions go into URLs, folder names and NAME:VERSION.
 _NAME = re.compile(r"\w[\w.-]{0,99}")
 
@@ -46,6 +64,7 @@ class TraceOptions:
     name: str | None = None
     version: str = "1"
     replace: bool = False
+    shapes: str | None = None
 
 
 def trace(
@@ -56,7 +75,13 @@ def trace(
         if value is not None and not _NAME.fullmatch(value):
             raise TraceError(f"'{flag}' takes up to 100 letters, digits, '_', '.' and '-', not {value!r}.")
     check_destination(out, options.replace)
-    settings = load_settings(EngineSettings, device="cpu")
+    on_neuron = options.target in NEURON_TARGETS
+    if options.shapes is not None and not on_neuron:
+        raise TraceError(f"'--shapes' is for the inf1 and inf2 targets; {options.target} takes any shape.")
+    shapes = [] if options.shapes is None else neuron.parse_shapes(options.shapes)
+    write_graph = _graph_writer(options.target)
+    sdk = import_sdk(options.target) if on_neuron else None
+    settings = load_settings(EngineSettings, device="cpu", require_accelerator=False)
     torch.set_num_threads(settings.threads)
     transformers.logging.set_verbosity_error()
 
@@ -69,12 +94,15 @@ def trace(
     model = load_model(source, config)
     encoder = extract_encoder(model)
     max_tokens = min(len(encoder.weights["positions"]), int(tokenizer.model_max_length))
+    if on_neuron:
+        shapes = shapes or neuron.default_shapes(max_tokens)
+        max_tokens = min(max_tokens, max(length for _, length in shapes))
     progress("Asking transformers for reference answers")
     references = ask_transformers(model, tokenizer, max_tokens)
 
     with staged(out, options.replace) as folder:
         progress(f"Building the {options.target} graph")
-        (write_onnx if options.target == "onnx" else write_torchscript)(encoder, folder)
+        write_graph(encoder, folder)
         write_probes(folder, [reference.probe for reference in references])
         spec = write_tokenizer(tokenizer, folder)
         manifest = Manifest(
@@ -84,26 +112,44 @@ def trace(
             revision=source.commit,
             architecture=config.model_type,
             target=options.target,
-            precision=options.precision,
+            precision="bf16" if on_neuron else options.precision,
             max_tokens=max_tokens,
             vocabulary_size=config.vocab_size,
-            shapes=[],
+            shapes=shapes,
             tokenizer=spec,
             signature=_SIGNATURE,
             libraries=_libraries(options.target, spec),
         )
         progress("Verifying it against transformers")
-        with closing(load_backend(folder, manifest, settings)) as backend:
+        backend = (
+            neuron.uncompiled_backend(encoder, shapes, folder, settings.threads)
+            if on_neuron
+            else load_backend(folder, manifest, settings)[0]
+        )
+        with closing(backend):
             served = Model(folder, manifest, backend, settings)
             manifest.verification = verify(served, references)
             served.self_check()
+        if on_neuron:
+            neuron.compile_layers(sdk, options.target, encoder, shapes, folder, progress)
         progress("Writing the bundle")
         write_manifest(folder, manifest)
     return manifest
 
 
+def _graph_writer(target: Target) -> Callable[[Encoder, Path], None]:
+    if target != "onnx":
+        return write_torchscript
+    with needs_extra("trace", "Tracing for onnx"):
+        from tracing.onnx_graph import write_onnx
+    return write_onnx
+
+
 def _libraries(target: Target, tokenizer: TokenizerSpec) -> dict[str, str]:
-    names = ["anaume", "torch", "transformers", "tokenizers"]
-    names += ["onnxruntime"] if target == "onnx" else []
+    names = ["anaume", "torch", "transformers", "tokenizers", *_TARGET_LIBRARIES[target]]
     names += ["fugashi", tokenizer.mecab.dictionary] if tokenizer.mecab else []
-    return {name: version(name) for name in names}
+    versions = {}
+    for name in names:
+        with suppress(PackageNotFoundError):  # A build may go by another name, as onnxruntime-gpu does.
+            versions[name] = version(name)
+    return versions

@@ -12,10 +12,9 @@ from anaume.errors import TraceError
 from anaume.manifest import Verification
 from model_server.backends.base import Floats
 from model_server.model import Model
-from model_server.probes import LOG_TOLERANCE, Expected, Probe
+from model_server.probes import KEPT, LOG_TOLERANCE, Expected, Probe, measure
 
 SCORE_TOLERANCE = 1e-4
-_KEPT_CANDIDATES = 10
 # Model-written. They mix scripts, widths and lengths, and the two dictionaries split the first differently.
 _TEXTS = (
     "東北大学で自然言語処理を学ぶ。",
@@ -61,7 +60,7 @@ def _reference(model: Any, text: str | None, ids: list[int], positions: list[int
         rows = model(input_ids=masked, return_dict=True).logits[0, positions].double().log_softmax(-1).float()
     if not rows.isfinite().all():
         raise TraceError("In transformers itself, this checkpoint gives scores that are not finite.")
-    best = rows.topk(min(_KEPT_CANDIDATES, rows.shape[1]))
+    best = rows.topk(KEPT)
     masks = [
         Expected(position=position, tokens=tokens, log_probabilities=values)
         for position, tokens, values in zip(positions, best.indices.tolist(), best.values.tolist(), strict=True)
@@ -73,24 +72,16 @@ def verify(model: Model, references: Sequence[Reference]) -> Verification:
     """Every probe runs alone and packed with the others, and its whole distribution is compared."""
     items = [reference.probe.item() for reference in references]
     alone = [model.log_probabilities([item])[0] for item in items]
-    found = np.concatenate([*alone, *model.log_probabilities(items)])
-    expected = np.concatenate([reference.log_probabilities for reference in references] * 2)
-    figures = compare(found, expected).model_copy(update={"masks": len(expected) // 2})
-    if not (figures.max_score_error <= SCORE_TOLERANCE and figures.max_log_error <= LOG_TOLERANCE):
+    results = list(zip([*references] * 2, alone + model.log_probabilities(items), strict=True))
+    figures = measure((reference.probe, rows) for reference, rows in results)
+    figures.masks //= 2
+    figures.max_score_error = float(
+        np.max([np.abs(np.exp(rows) - np.exp(reference.log_probabilities)).max() for reference, rows in results])
+    )
+    if not (figures.max_score_error <= SCORE_TOLERANCE and figures.max_log_error <= LOG_TOLERANCE["fp32"]):
         raise TraceError(
             f"The traced model disagrees with transformers: scores by {figures.max_score_error:.2g} "
             f"({SCORE_TOLERANCE:g} allowed), their logarithms by {figures.max_log_error:.2g} "
-            f"({LOG_TOLERANCE:g} allowed). No bundle was written."
+            f"({LOG_TOLERANCE['fp32']:g} allowed). No bundle was written."
         )
     return figures
-
-
-def compare(found: Floats, expected: Floats) -> Verification:
-    ours, theirs = (torch.from_numpy(rows).topk(5).indices.numpy() for rows in (found, expected))
-    return Verification(
-        masks=len(expected),
-        top1_agreement=float((ours[:, 0] == theirs[:, 0]).mean()),
-        top5_overlap=float((ours[:, :, None] == theirs[:, None, :]).any(2).mean()),
-        max_score_error=float(np.abs(np.exp(found) - np.exp(expected)).max()),
-        max_log_error=float(np.abs(np.take_along_axis(found - expected, theirs, 1)).max()),
-    )

@@ -1,26 +1,42 @@
 """Chooses a bundle's backend. Each is imported on demand, since an installation holds only its own."""
 
+import logging
 from pathlib import Path
 
-from anaume.errors import BundleError
+from anaume.errors import BundleError, NoAccelerator
 from anaume.extras import needs_extra
-from anaume.manifest import Manifest
+from anaume.manifest import NEURON_TARGETS, Manifest
 from anaume.settings import EngineSettings
-from model_server.backends.base import Backend
+from model_server.backends.base import ONNX_FILE, TORCHSCRIPT_FILE, Backend
 
-ONNX_FILE = "model.onnx"
-TORCHSCRIPT_FILE = "model.pt"
+log = logging.getLogger(__name__)
 
 
-def load_backend(folder: Path, manifest: Manifest, settings: EngineSettings) -> Backend:
+def load_backend(folder: Path, manifest: Manifest, settings: EngineSettings) -> tuple[Backend, str | None]:
+    """The backend, and the reason if it is a fallback."""
+    if settings.device != "cpu" and manifest.target != "torchscript":
+        raise BundleError(
+            f"An {manifest.target} bundle does not run on {settings.device}. Trace with '--target torchscript'."
+        )
+    if settings.require_accelerator and settings.device == "cpu" and manifest.target not in NEURON_TARGETS:
+        raise BundleError(
+            f"ANAUME_REQUIRE_ACCELERATOR is set, but this {manifest.target} bundle would run on the CPU. "
+            "Unset it, or trace with '--target inf1' or '--target inf2'."
+        )
     if manifest.target == "onnx":
-        if settings.device != "cpu":
-            raise BundleError(
-                f"An onnx bundle runs on the CPU, not on {settings.device}. Trace with '--target torchscript'."
-            )
         with needs_extra("onnx", "Serving an onnx bundle"):
             from model_server.backends.onnx import OnnxBackend
-        return OnnxBackend(folder / ONNX_FILE, settings.threads)
-    with needs_extra("torchscript", "Serving a torchscript bundle"):
+        return OnnxBackend(folder / ONNX_FILE, manifest.precision, settings.threads), None
+    with needs_extra("torchscript", f"Serving a bundle for {manifest.target}"):
+        from model_server.backends.neuron import NeuronBackend
         from model_server.backends.torchscript import TorchScriptBackend
-    return TorchScriptBackend(folder / TORCHSCRIPT_FILE, settings.threads, settings.device)
+    fallback = None
+    if manifest.target in NEURON_TARGETS:
+        try:
+            return NeuronBackend.load(folder, manifest, settings.threads), None
+        except NoAccelerator as error:
+            if settings.require_accelerator:
+                raise
+            fallback = str(error)
+            log.warning("Falling back to the CPU, which is much slower. %s", fallback)
+    return TorchScriptBackend(folder / TORCHSCRIPT_FILE, settings.threads, settings.device), fallback

@@ -5,8 +5,17 @@ from typing import NamedTuple, Protocol, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
+from anaume.manifest import Precision, Shape
+
+ONNX_FILE = "model.onnx"
+TORCHSCRIPT_FILE = "model.pt"
+
 Ints: TypeAlias = NDArray[np.int64]
 Floats: TypeAlias = NDArray[np.float32]
+
+
+def layers_file(shape: Shape) -> str:
+    return f"layers-{shape[0]}x{shape[1]}.pt"
 
 
 class Batch(NamedTuple):
@@ -25,10 +34,11 @@ class Batch(NamedTuple):
 class Backend(Protocol):
     name: str
     device: str
-    shapes: list[tuple[int, int]]
+    precision: Precision
+    shapes: list[Shape]
     """The [rows, length] shapes that it takes; empty when it takes any."""
     concurrency: int
-    """How many calls to `run` may be under way at once."""
+    """How many calls to `run` may be under way at once. That many in a row reach every replica."""
 
     def run(self, batch: Batch) -> Floats:
         """Log-probabilities, [masks, vocabulary]. The caller may overwrite them."""

@@ -4,6 +4,7 @@ from pathlib import Path
 
 import onnxruntime
 
+from anaume.manifest import Precision, Shape
 from model_server.backends.base import Batch, Floats
 
 
@@ -12,8 +13,9 @@ class OnnxBackend:
     device = "cpu"
     concurrency = 1
 
-    def __init__(self, graph: Path, threads: int) -> None:
-        self.shapes: list[tuple[int, int]] = []
+    def __init__(self, graph: Path, precision: Precision, threads: int) -> None:
+        self.precision = precision
+        self.shapes: list[Shape] = []
         onnxruntime.disable_telemetry_events()
         options = onnxruntime.SessionOptions()
         options.intra_op_num_threads = threads

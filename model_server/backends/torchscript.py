@@ -1,19 +1,31 @@
 """torch.jit, on the CPU or on CUDA."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 import torch
 
 from anaume.errors import BundleError
+from anaume.manifest import Precision, Shape
 from model_server.backends.base import Batch, Floats
+
+
+@contextmanager
+def inference(threads: int) -> Iterator[None]:
+    torch.set_num_threads(threads)  # OpenMP keeps the number for each calling thread.
+    # The optimizing executor specializes on shapes, which change with every batch.
+    with torch.inference_mode(), torch.jit.optimized_execution(False):  # type: ignore[attr-defined]
+        yield
 
 
 class TorchScriptBackend:
     name = "torchscript"
+    precision: Precision = "fp32"
     concurrency = 1
 
     def __init__(self, graph: Path, threads: int, device: str) -> None:
-        self.shapes: list[tuple[int, int]] = []
+        self.shapes: list[Shape] = []
         self.device = device
         self._threads = threads
         if device != "cpu" and (torch.device(device).index or 0) >= torch.cuda.device_count():
@@ -24,9 +36,7 @@ class TorchScriptBackend:
         self._module = torch.jit.load(str(graph), map_location=device)
 
     def run(self, batch: Batch) -> Floats:
-        torch.set_num_threads(self._threads)  # OpenMP keeps the number for each calling thread.
-        # The optimizing executor specializes on shapes, which change with every batch.
-        with torch.inference_mode(), torch.jit.optimized_execution(False):  # type: ignore[attr-defined]
+        with inference(self._threads):
             output = self._module(*(torch.from_numpy(array).to(self.device) for array in batch))
         log_probabilities: Floats = output.cpu().numpy()
         return log_probabilities

@@ -29,9 +29,9 @@ def test_a_batch_holds_each_packed_item_whole_and_apart(sizes, shapes):
         assert batch.position_ids[row, own].tolist() == list(range(len(item.ids)))
 
 
-def test_the_cheapest_shape_that_takes_everything_is_chosen():
+def test_the_largest_well_filled_shape_is_chosen_or_else_the_fullest():
     packer = Packer([(2, 64), (1, 16), (4, 32)], 0)
-    chosen = [packer.pack(items_of(sizes)).shape for sizes in ([8, 8], [8, 9], [40])]
+    chosen = [packer.pack(items_of(sizes)).shape for sizes in ([8, 9], [16] * 7, [40])]
     assert chosen == [(1, 16), (4, 32), (2, 64)]
 
 

@@ -1,0 +1,28 @@
+"""A stand-in for torch-neuronx (Inf2)."""
+
+import stand_in
+
+neuron_cores_context = stand_in.neuron_cores_context
+_ARGUMENTS = {
+    "--target": {"inf2", "trn1", "trn1n", "trn2"},
+    "--model-type": {"generic", "transformer", "unet-inference"},
+    "--auto-cast": {"none", "matmult", "all"},
+    "--auto-cast-type": {"bf16", "fp16", "tf32", "fp8_e4m3"},
+}
+
+
+def trace(
+    func,
+    example_inputs,
+    *_,
+    input_output_aliases=None,
+    compiler_workdir=None,
+    compiler_args=None,
+    partitioner_config=None,
+    inline_weights_to_neff=True,
+    cpu_backend=False,
+):
+    stand_in.check_arguments(compiler_args or [], _ARGUMENTS)
+    if cpu_backend and "--target" not in (compiler_args or []):
+        raise ValueError("cpu_backend=True needs --target in compiler_args")
+    return stand_in.compile_graph(func, example_inputs)
