@@ -1,0 +1,29 @@
+#!/usr/bin/env bash
+# Behind `make push`. Usage: push.sh REGISTRY TAG HARDWARE MODEL; an empty MODEL means the default.
+set -euo pipefail
+
+export REGISTRY=$1 TAG=$2 MODEL=$4 PLATFORM=linux/amd64
+hardware=$3
+
+refuse() {
+    echo "$1" >&2
+    exit 2
+}
+
+[[ $REGISTRY =~ ^[0-9]{12}\.dkr\.ecr\.([a-z0-9-]+)\.amazonaws\.com(\.cn)?$ ]] ||
+    refuse 'Give REGISTRY=<account>.dkr.ecr.<region>.amazonaws.com.'
+region=${BASH_REMATCH[1]}
+[ -n "$TAG" ] || refuse 'Give TAG=<tag>, such as the commit.'
+[[ $hardware =~ ^(cpu|inf1|inf2)$ ]] || refuse "HARDWARE must be cpu, inf1 or inf2, not '$hardware'."
+
+[ ! -d "$MODEL" ] || CHECKPOINT=$MODEL
+allow=()
+if [ -n "${CHECKPOINT-}" ]; then
+    CHECKPOINT=$(cd "$CHECKPOINT" && pwd -P)
+    export CHECKPOINT
+    allow=("--allow=fs.read=$CHECKPOINT")
+fi
+
+aws ecr get-login-password --region "$region" | docker login --username AWS --password-stdin "$REGISTRY"
+# An attestation would make each tag an index, with untagged images under it.
+docker buildx bake --file docker-bake.hcl --push --provenance=false ${allow[@]+"${allow[@]}"} gateway "model-$hardware"
