@@ -1,0 +1,1 @@
+"""anaume on Amazon ECS, as an AWS CDK app."""
