@@ -126,7 +126,7 @@ def server_pid(process: subprocess.Popen[bytes]) -> int:
     waiting = [process.pid]
     while True:
         pid = waiting.pop(0)
-        if Path(f"/proc/{pid}").stat().st_uid == 10001 and b"anaume" in Path(f"/proc/{pid}/cmdline").read_bytes():
+        if not Path(f"/proc/{pid}/cmdline").read_bytes().startswith(b"buildah"):
             return pid
         for children in Path(f"/proc/{pid}/task").glob("*/children"):
             with suppress(FileNotFoundError):
@@ -159,7 +159,10 @@ def main() -> None:
         # A store of its own: nothing of the user's is touched, and nothing is left behind.
         storage = Path(scratch, "storage.conf")
         driver = os.environ.get("STORAGE_DRIVER", "overlay")
-        storage.write_text(f'[storage]\ndriver = "{driver}"\ngraphroot = "{scratch}/root"\nrunroot = "{scratch}/run"\n')
+        storage.write_text(
+            f'[storage]\ndriver = "{driver}"\ngraphroot = "{scratch}/root"\nrunroot = "{scratch}/run"\n'
+            '[storage.options.overlay]\nskip_mount_home = "true"\n'
+        )
         os.environ.update(CONTAINERS_STORAGE_CONF=str(storage), TMPDIR=scratch, MODEL=MODEL, ANAUME_API_KEYS=KEY)
         os.environ.setdefault("BUILDAH_ISOLATION", "chroot")
         try:
