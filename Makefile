@@ -58,5 +58,7 @@ pins: $(INSTALLED) ## Rewrite constraints.txt from what .venv holds
 	{ echo '# The versions that are tested. Written by "make pins".'; \
 	  $(BIN)/pip freeze --exclude-editable | sed 's/+cpu$$//'; } > constraints.txt
 
+include deploy/cdk/cdk.mk
+
 clean: ## Remove the environments and the traced bundles
 	rm -rf .venv .venv-* bundles build dist

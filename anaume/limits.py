@@ -1,5 +1,6 @@
 """Bounds on one request. docs/api.md states them; a release may raise one, never lower it."""
 
+MAX_HEADER_BYTES = 64 * 1024
 MAX_BODY_BYTES = 6 * 1024 * 1024
 MAX_JSON_DEPTH = 16
 MAX_JSON_VALUES = 100_000

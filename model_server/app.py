@@ -31,13 +31,13 @@ def create_app(engine: Engine, settings: TierSettings, on_stuck: Callable[[], No
 
     app = create_base_app("anaume model server", lambda _: engine.running(on_stuck), check_ready)
 
-    async def respond(request: Request, work: Callable[[object, Lane], Awaitable[object]]) -> Response:
+    async def respond(request: Request, work: Callable[[object, Lane], Awaitable[bytes]]) -> Response:
         async def admitted(body: bytes) -> Response:
             started = time.monotonic()
             with engine.scheduler.admit(len(body) // _BYTES_PER_TOKEN) as lane:
                 size = len(body) // _DECODING_DISCOUNT
                 value = await engine.pacer.run(size, decode_json, body, request.headers)
-                response = json_response(await work(value, lane))
+                response = Response(await work(value, lane), media_type="application/json")
             response.headers["server-timing"] = _server_timing(time.monotonic() - started, lane)
             return response
 
@@ -49,9 +49,9 @@ def create_app(engine: Engine, settings: TierSettings, on_stuck: Callable[[], No
             refusal.headers[BACKLOG_HEADER] = f"{error.backlog_seconds:.3f}"
             return refusal
 
-    async def fill(value: object, lane: Lane) -> object:
+    async def fill(value: object, lane: Lane) -> bytes:
         if isinstance(value, list):
-            return await engine.fill(value, lane, numbered=True)
+            return b"[%b]" % b",".join(await engine.fill(value, lane, numbered=True))
         return (await engine.fill([value], lane))[0]
 
     @app.post("/inferences", **FILL_ROUTE)

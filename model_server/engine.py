@@ -4,8 +4,10 @@ import asyncio
 from collections.abc import AsyncIterator, Callable, Iterator, Sequence
 from contextlib import asynccontextmanager, contextmanager, suppress
 
+from pydantic_core import to_json
+
 from anaume import limits
-from anaume.api import FillAnswer, FillRequest, Token, TokenizeAnswer, TokenizeRequest, parse_request
+from anaume.api import FillRequest, Token, TokenizeAnswer, TokenizeRequest, parse_request
 from anaume.errors import ApiError, InvalidRequest, LimitExceeded, Unavailable, UnknownModel
 from anaume.settings import EngineSettings
 from model_server.metrics import Metrics
@@ -18,6 +20,7 @@ from model_server.text.blanks import split_marked
 _WATCH_SECONDS = 0.25
 # Writing a character of an answer is about this much cheaper than tokenizing one.
 _WRITING_DISCOUNT = 20
+_ANSWER_CHARS_PER_TOKEN = 200
 
 
 class Engine:
@@ -51,8 +54,8 @@ class Engine:
         self._check_not_hung()
         self.scheduler.check_room()
 
-    async def fill(self, requests: Sequence[object], lane: Lane, numbered: bool = False) -> list[FillAnswer]:
-        """Answer decoded JSON requests. All are validated before any reaches the model."""
+    async def fill(self, requests: Sequence[object], lane: Lane, numbered: bool = False) -> list[bytes]:
+        """Each decoded request's FillAnswer, as JSON. All are validated before any reaches the model."""
         if len(requests) > limits.MAX_ARRAY_LENGTH:
             raise LimitExceeded(f"The array has {len(requests):,} requests; the limit is {limits.MAX_ARRAY_LENGTH:,}.")
         questions = []
@@ -63,6 +66,7 @@ class Engine:
             questions.append(question)
             tokens, answer_chars = tokens + question.tokens, answer_chars + question.answer_chars
             _check_totals(tokens, answer_chars)
+        lane.least = answer_chars // _ANSWER_CHARS_PER_TOKEN
         items = [item for question in questions for item in question.items]
         results = await self.scheduler.run(lane, self.model, items)
         self.metrics.queue_seconds.observe(lane.queue_seconds)
@@ -71,22 +75,21 @@ class Engine:
             for question in questions
         ]
 
-    async def tokenize(self, request: object) -> TokenizeAnswer:
+    async def tokenize(self, request: object) -> bytes:
         return await self.pacer.run(_text_size(request), self._tokenize, request)
 
     def _question(self, value: object) -> Question:
         request = parse_request(FillRequest, value)
         return Question(self._find(request.model), request)
 
-    def _tokenize(self, value: object) -> TokenizeAnswer:
+    def _tokenize(self, value: object) -> bytes:
         request = parse_request(TokenizeRequest, value)
         tokenizer = self._find(request.model).tokenizer
-        return TokenizeAnswer(
-            tokens=[
-                Token(index=index, token=tokenizer.spelling(piece.id), start=piece.start, end=piece.end)
-                for index, piece in enumerate(split_marked(tokenizer, request.text), 1)
-            ]
-        )
+        tokens = [
+            Token(index=index, token=tokenizer.spelling(piece.id), start=piece.start, end=piece.end)
+            for index, piece in enumerate(split_marked(tokenizer, request.text), 1)
+        ]
+        return to_json(TokenizeAnswer(tokens=tokens))
 
     def _find(self, name: str | None) -> Model:
         manifest = self.model.manifest

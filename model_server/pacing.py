@@ -16,17 +16,18 @@ class Pacer:
     def __init__(self) -> None:
         # More threads would only compete with the loop for the interpreter.
         self._thread = ThreadPoolExecutor(1, "text")
-        self._since_yield = 0
+        self._turn, self._since_yield = asyncio.Lock(), 0
 
     async def run(self, size: int, work: Callable[P, T], *args: P.args, **kwargs: P.kwargs) -> T:
         """Call `work`, whose cost is like that of tokenizing `size` characters."""
         if size > _SLICE:
             return await asyncio.wrap_future(self._thread.submit(work, *args, **kwargs))
-        self._since_yield += max(size, 100)
-        if self._since_yield > _SLICE:
-            self._since_yield = 0
-            await asyncio.sleep(0)
-        return work(*args, **kwargs)
+        async with self._turn:  # Without it, a burst would yield all together and then run all together.
+            if self._since_yield + size > _SLICE:
+                await asyncio.sleep(0)
+                self._since_yield = 0
+            self._since_yield += max(size, 100)
+            return work(*args, **kwargs)
 
     def close(self) -> None:
         self._thread.shutdown(wait=False, cancel_futures=True)

@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 import numpy as np
+from pydantic_core import to_json
 
 from anaume.api import Candidate, FillAnswer, FillRequest, Mask
 from model_server.model import Model
@@ -56,18 +57,20 @@ class Question:
             len(window.blanks) * (window.end - window.start + _CANDIDATE_CHARS) for window in self._windows
         )
 
-    def answer(self, results: Mapping[Item, list[Ranking]]) -> FillAnswer:
+    def answer(self, results: Mapping[Item, list[Ranking]]) -> bytes:
+        """As JSON, which is a small part of the size of the objects."""
         masks = [
             self._mask(window, blank, ranking)
             for window in self._windows
             for blank, ranking in zip(window.blanks, results[window.item], strict=True)
         ]
-        return FillAnswer(
+        answer = FillAnswer(
             labels=[candidate.token_str for candidate in masks[0].candidates],
             masks=masks,
             model=self.model.manifest.label,
             truncated=self._truncated,
         )
+        return to_json(answer)
 
     def _mask(self, window: _Window, blank: Piece, ranking: Ranking) -> Mask:
         text, labels = self._request.text, self.model.tokenizer.labels

@@ -36,6 +36,8 @@ class Lane:
     """One request's place in the queue."""
 
     held: int = 0
+    least: int = 0
+    """Tokens' worth of room that it keeps for work other than the model's, such as a large answer."""
     queue_seconds: float = 0
     model_seconds: float = 0
 
@@ -106,7 +108,7 @@ class Scheduler:
         if not items:
             return {}
         call = _Call(lane, runner, len(items), deque(items), asyncio.get_running_loop().create_future())
-        self._hold(lane, sum(len(item.ids) for item in items))
+        self._hold(lane, max(lane.least, sum(len(item.ids) for item in items)))
         self._turns[call] = None
         try:
             self._dispatch()

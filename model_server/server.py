@@ -9,6 +9,7 @@ from pathlib import Path
 
 import uvicorn
 
+from anaume.http.connection import Connection
 from anaume.http.listen import MODEL_SERVER_KEEP_ALIVE, address, bind, drain_options
 from anaume.logs import configure_logging
 from anaume.settings import ModelServerSettings
@@ -34,6 +35,7 @@ def serve(model: Model, sock: socket.socket, settings: ModelServerSettings) -> N
         server_header=False,
         proxy_headers=False,
         lifespan="on",
+        http=Connection,
         ws="none",
         timeout_keep_alive=MODEL_SERVER_KEEP_ALIVE,
         **drain_options(settings.drain_timeout),

@@ -1,11 +1,14 @@
 """Bodies as people send them, through both tiers."""
 
 import gzip
+import json
 import socket
+from contextlib import ExitStack
 
 import pytest
 
 from anaume.limits import MAX_BODY_BYTES
+from benchmarks.services import serving, wait_until
 from tests.support.reference import assert_error
 
 TEXT = "①表示の[MASK]～ソ"
@@ -25,6 +28,8 @@ BODY = f'{{"text": "{TEXT}"}}'
         ("application/json; charset=utf-16le", "utf-16-le"),
         ("application/x-www-form-urlencoded", "utf-8"),
         ("text/plain;charset=UTF-8", "utf-8"),
+        ("application/json; a*=x; a*0=y; charset=EUC-JP", "utf-8-sig"),
+        pytest.param('application/json; a="' + ";" * 60_000, "utf-8", id="many parameters"),
         ("application/vnd.api+json", "utf-8"),
     ],
 )
@@ -60,7 +65,7 @@ def test_an_unreadable_body_says_why(service, body, mention):
         ({"content-type": b"image/\xff"}, "image/"),
         ({"content-type": "application/json; charset=nonesuch"}, "nonesuch"),
         ({"content-type": "application/json; charset=punycode"}, "punycode"),
-        ({"content-type": "application/json; charset*=a'b'c"}, "charset"),
+        ({"content-type": "application/json; charset=iso2022_jp_2"}, "iso2022_jp_2"),
         ({"content-encoding": "gzip"}, "gzip"),
     ],
 )
@@ -87,3 +92,23 @@ def test_an_oversized_body_is_refused_before_it_ends(service, rest):
     with socket.create_connection(("127.0.0.1", service.port), timeout=30) as sock:
         sock.sendall(b"POST /invocations HTTP/1.1\r\nHost: test\r\n" + rest)
         assert sock.recv(12) == b"HTTP/1.1 413"
+
+
+def test_headers_are_bounded(service):
+    assert service.client.post("/invocations", content=BODY, headers={"cookie": "x" * 60_000}).status_code == 200
+    response = service.client.get("/", headers={"cookie": "x" * 70_000})
+    assert (response.status_code, "65,536 bytes" in response.text) == (400, True)
+
+
+def test_answers_that_nobody_reads_are_bounded_and_dropped(bundle):
+    body = json.dumps({"text": "雨" + " " * 14_000 + "[MASK]", "top_k": 1_000}).encode()
+    with serving(bundle("ipadic"), NUM_WORKER="1") as service, ExitStack() as callers:
+        statuses = []
+        while b"429" not in statuses and len(statuses) < 40:
+            sock = callers.enter_context(socket.create_connection(("127.0.0.1", service.port), timeout=30))
+            sock.sendall(
+                b"POST /invocations HTTP/1.1\r\nHost: test\r\nContent-Length: %d\r\n\r\n%b" % (len(body), body)
+            )
+            statuses.append(sock.recv(12)[-3:])
+        assert set(statuses) == {b"200", b"429"}
+        wait_until(lambda: service.client.post("/invocations", content=BODY).status_code == 200)

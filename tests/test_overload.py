@@ -81,6 +81,13 @@ def test_a_full_queue_refuses_before_reading_and_still_pings(tiers):
     assert (gateway.post(request()).status_code, model.queue.held) == (200, 0)
 
 
+def test_a_large_answer_takes_room_in_the_queue(tiers):
+    model, gateway = tiers()
+    occupy(model, gateway)
+    gateway.later([request() | {"top_k": 1_000}] * 5)
+    wait_until(lambda: model.queue.held == TOKENS + 16_384 // 8)
+
+
 def test_work_whose_caller_left_never_reaches_the_model(tiers):
     model, gateway = tiers()
     first = occupy(model, gateway)

@@ -43,10 +43,11 @@ def load_tokenizer(source: Source, config: Any, dictionary: Dictionary | None) -
         raise TraceError(f"The tokenizer of {source.origin} has no mask token.")
     if len(tokenizer("")["input_ids"]) != 2:
         raise TraceError(f"The tokenizer of {source.origin} does not add one start and one end token.")
-    if len(tokenizer) > config.vocab_size:
+    # A model's vocabulary may be rounded up, but not by much.
+    if not 0 <= config.vocab_size - len(tokenizer) <= max(128, config.vocab_size // 20):
         raise TraceError(
-            f"The tokenizer of {source.origin} has {len(tokenizer):,} tokens, but the model knows only "
-            f"{config.vocab_size:,}. They come from different checkpoints."
+            f"The tokenizer of {source.origin} has {len(tokenizer):,} tokens, and the model {config.vocab_size:,}. "
+            "They come from different checkpoints, or the vocabulary file is cut short."
         )
     return tokenizer
 

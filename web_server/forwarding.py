@@ -6,12 +6,13 @@ from starlette.responses import Response
 
 from anaume.errors import Overloaded
 from anaume.http.attend import attend
+from anaume.http.connection import Connection
 from anaume.limits import MAX_BODY_BYTES
 from web_server.upstream import Upstream
 
 _REQUEST_HEADERS = ("content-type", "content-encoding")
 _RESPONSE_HEADERS = ("content-type", "retry-after", "server-timing")
-# The model server bounds what it has admitted. This bounds what a worker holds on the way there.
+# The model server bounds what it has admitted. This bounds what a worker holds on the way there and back.
 _MAX_HELD_BYTES = 32 * MAX_BODY_BYTES
 
 
@@ -31,7 +32,7 @@ class Forwarder:
 
         def hold(size: int) -> None:
             nonlocal held
-            if self._held_bytes + size > _MAX_HELD_BYTES:
+            if self._held_bytes + Connection.unsent_bytes() + size > _MAX_HELD_BYTES:
                 raise Overloaded
             held, self._held_bytes = held + size, self._held_bytes + size
 

@@ -16,6 +16,7 @@ from gunicorn.app.base import BaseApplication
 from uvicorn_worker import UvicornWorker
 
 from anaume.http.app import traces_wanted
+from anaume.http.connection import Connection
 from anaume.http.listen import address, bind, drain_options
 from anaume.logs import configure_logging
 from anaume.settings import GatewaySettings
@@ -37,6 +38,7 @@ class _Worker(UvicornWorker):  # type: ignore[misc]
         "server_header": False,
         "proxy_headers": False,
         "lifespan": "on",
+        "http": Connection,
         "ws": "none",
     }
 

@@ -1,10 +1,10 @@
 """From bytes as people send them to decoded JSON."""
 
 import codecs
+import encodings.aliases
 import json
 import re
 from collections.abc import Callable
-from email.message import Message
 from typing import Any, NoReturn
 
 from starlette.datastructures import Headers
@@ -17,9 +17,11 @@ from anaume.errors import BodyTooLarge, CallerGone, LimitExceeded, UnreadableBod
 _DEFAULT_TYPES = {"application/x-www-form-urlencoded", "text/plain", "application/octet-stream"}
 _BOMS = (codecs.BOM_UTF8, codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE, codecs.BOM_UTF32_BE)
 # Text labelled Shift_JIS is in practice Windows' superset of it, with ① and ㈱.
-_SHIFT_JIS = {"shift_jis", "shift-jis", "sjis", "x-sjis", "windows-31j", "ms932"}
+_SHIFT_JIS = {"shift_jis", "shift-jis", "sjis", "x-sjis", "windows-31j", "ms932", "ms_kanji", "csshiftjis"}
 # Python's other codecs include escapes and quadratic ones, which no HTTP client means.
-_CHARSETS = re.compile(r"utf-(8|16|32).*|ascii|cp\d+|iso8859-\d+|iso2022_jp.*|euc_.*|shift_jis.*|gb.*|big5")
+_CHARSETS = {"utf_8", "utf_16", "utf_16_le", "utf_16_be", "utf_32", "utf_32_le", "utf_32_be", "ascii", "latin_1"}
+_CHARSETS |= {"cp932", "euc_jp", "iso2022_jp", "cp1252", "euc_kr", "cp949", "gb2312", "gbk", "gb18030", "big5"}
+_CHARSET_PARAMETER = re.compile(r'[;\s]charset ?= ?"?([^";\s]{1,60})', re.IGNORECASE)
 
 
 async def read_body(request: Request, on_chunk: Callable[[int], None]) -> bytes:
@@ -64,17 +66,14 @@ def _declared_charset(headers: Headers) -> str | None:
     media_type = declared.partition(";")[0].strip().lower()
     if not media_type.endswith(("/json", "+json")) and media_type not in _DEFAULT_TYPES:
         raise UnsupportedMediaType(f"Content-Type {media_type[:60]!r} is not supported; send application/json.")
-    message = Message()
-    message["content-type"] = declared
-    charset = message.get_param("charset")
-    if not charset:
+    if not (parameter := _CHARSET_PARAMETER.search(declared)):
         return None
-    try:
-        codec = "cp932" if str(charset).lower() in _SHIFT_JIS else codecs.lookup(str(charset)).name
-    except (LookupError, ValueError):
-        codec = ""
-    if not _CHARSETS.fullmatch(codec):
-        raise UnsupportedMediaType(f"The charset {charset[:60]!r} is not supported; send UTF-8.")
+    charset = parameter[1].lower()
+    # Not codecs.lookup(), which remembers every name that it is asked for.
+    name = encodings.normalize_encoding(charset)
+    codec = "cp932" if charset in _SHIFT_JIS else encodings.aliases.aliases.get(name, name)
+    if codec not in _CHARSETS:
+        raise UnsupportedMediaType(f"The charset {charset!r} is not supported; send UTF-8.")
     return codec
 
 

@@ -1,4 +1,5 @@
 import asyncio
+import json
 
 from anaume.settings import EngineSettings
 from model_server.engine import Engine
@@ -15,4 +16,4 @@ def ask(bundle, requests, **options):
             with engine.scheduler.admit(0) as lane:
                 return await engine.fill(requests, lane)
 
-    return [answer.model_dump() for answer in asyncio.run(run())]
+    return [json.loads(answer) for answer in asyncio.run(run())]

@@ -121,6 +121,20 @@ def test_a_truncated_file_is_refused(source, out, name):
     assert_refused(source, out, "Cannot read")
 
 
+@pytest.mark.parametrize("kept", [0, 800])
+def test_a_vocabulary_cut_short_is_refused(source, out, kept):
+    (source / "vocab.txt").write_text("".join((source / "vocab.txt").read_text().splitlines(True)[:kept]))
+    assert_refused(source, out, "cut short")
+
+
+def test_an_empty_folder_is_filled_where_it_is(source, out):
+    (out / "lost+found").mkdir(parents=True)
+    folder = out.stat().st_ino
+    trace(str(source), out, TraceOptions())
+    assert out.stat().st_ino == folder
+    assert {path.name for path in out.iterdir()} == {"lost+found", "manifest.json", *read_manifest(out).files}
+
+
 def test_a_checkpoint_without_a_trained_head_is_refused(source, out):
     transformers.BertForSequenceClassification.from_pretrained(source).save_pretrained(source)
     assert_refused(source, out, "no trained masked-language-model .* lacks cls.predictions")
