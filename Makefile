@@ -49,6 +49,7 @@ chaos: $(INSTALLED) ## Kill processes under load for two minutes, and check ever
 	CHAOS_SECONDS=120 $(BIN)/pytest tests/test_chaos.py -s
 
 bench: $(INSTALLED) ## Compare with other servers [ARGS=--corpus FILE …]
+	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[bench]'
 	$(BIN)/python -m benchmarks.compare $(ARGS)
 
 soak: $(INSTALLED) ## Measure goodput under overload, and memory over time [ARGS=…]
@@ -58,7 +59,7 @@ pins: $(INSTALLED) ## Rewrite constraints.txt from what .venv holds
 	{ echo '# The versions that are tested. Written by "make pins".'; \
 	  $(BIN)/pip freeze --exclude-editable | sed 's/+cpu$$//'; } > constraints.txt
 
-include deploy/cdk/cdk.mk
+include deploy/cdk/cdk.mk deploy/images.mk
 
 clean: ## Remove the environments and the traced bundles
 	rm -rf .venv .venv-* bundles build dist
