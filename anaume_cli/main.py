@@ -41,7 +41,10 @@ def trace(
     target: Annotated[
         Literal["onnx", "torchscript", "inf1", "inf2"], typer.Option(help="The runtime to build for.")
     ] = "onnx",
-    precision: Annotated[Literal["fp32"], typer.Option(help="The weights' precision.")] = "fp32",
+    precision: Annotated[Literal["fp32", "int8"], typer.Option(help="int8 is faster, and nearly as exact.")] = "fp32",
+    calibration: Annotated[
+        Path | None, typer.Option(help="For int8: sentences like your requests, one a line.", show_default="built in")
+    ] = None,
     shapes: Annotated[
         str | None,
         typer.Option(help="For inf1 and inf2: the ROWSxLENGTH to compile.", show_default="1x128,4x128,1x512"),
@@ -63,7 +66,7 @@ def trace(
     with needs_extra("trace", "'anaume trace'"):
         from tracing.trace import TraceOptions, trace
 
-    options = TraceOptions(revision, target, precision, mecab_dictionary, name, version, force, shapes)
+    options = TraceOptions(revision, target, precision, mecab_dictionary, name, version, force, shapes, calibration)
     print_traced(trace(source, out, options, steps.start), out, steps.elapsed)
 
 

@@ -15,7 +15,9 @@ from model_server.text.tokenizer import Tokenizer
 PROBES_FILE = "probes.json"
 KEPT = 5
 # On logarithms, so that small probabilities are bound as tightly as large ones.
-LOG_TOLERANCE: dict[Precision, float] = {"fp32": 2e-3, "bf16": 0.5}
+LOG_TOLERANCE = 2e-3
+# BF16 and int8 move the odd score a long way, so they are held to a median. A broken run moves them all.
+_ROUNDED_LOG_TOLERANCE = 0.25
 _START_UP_TOKENS = 256
 
 
@@ -87,9 +89,17 @@ def measure(results: Iterable[tuple[Probe, Floats]]) -> Verification:
     )
 
 
-def check_scores(figures: Verification, precision: Precision, folder: Path) -> None:
-    if not figures.max_log_error <= LOG_TOLERANCE[precision]:  # Written so that NaN fails too.
+def check_scores(results: Sequence[tuple[Probe, Floats]], precision: Precision, folder: Path) -> None:
+    errors = [
+        np.abs(row[mask.tokens] - mask.log_probabilities)
+        for probe, rows in results
+        for mask, row in zip(probe.masks, rows, strict=True)
+    ]
+    error, allowed = (
+        (np.max(errors), LOG_TOLERANCE) if precision == "fp32" else (np.median(errors), _ROUNDED_LOG_TOLERANCE)
+    )
+    if not error <= allowed:  # Written so that NaN fails too.
         raise BundleError(
             f"{folder} fails its self-check on this machine: log-probabilities differ from those of transformers "
-            f"by {figures.max_log_error:.2g}, and {LOG_TOLERANCE[precision]:g} is allowed for {precision}."
+            f"by {error:.2g}, and {allowed:g} is allowed for {precision}."
         )

@@ -4,19 +4,20 @@ The graph is written directly and not exported from torch. That places ONNX Runt
 for certain, and streams the weights to a file that the runtime can map.
 """
 
+from collections.abc import Callable
 from functools import cached_property
 from pathlib import Path
 from typing import Any, BinaryIO
 
 import numpy as np
 from numpy.typing import NDArray
-from onnx import NodeProto, TensorProto, helper, numpy_helper
+from onnx import GraphProto, NodeProto, TensorProto, helper, numpy_helper
 
 from model_server.backends.base import ONNX_FILE, Batch
 from tracing.encoder import MASKED_SCORE, Activation, Encoder, whole_model
 
 _WEIGHTS_FILE = "weights.bin"
-_RUNTIME = "com.microsoft"
+RUNTIME = "com.microsoft"
 # Mapping needs offsets on a page boundary, and pages are up to 64 KiB.
 _ALIGNMENT = 65_536
 
@@ -68,10 +69,14 @@ class Graph:
         ]
         output = helper.make_tensor_value_info("log_probabilities", TensorProto.FLOAT, ["masks", None])
         nodes = [*self._nodes, helper.make_node("Identity", [result], [output.name])]
-        graph = helper.make_graph(nodes, "packed_encoder", inputs, [output], list(self._constants.values()))
-        opsets = [helper.make_opsetid("", 17), helper.make_opsetid(_RUNTIME, 1)]
-        model = helper.make_model(graph, opset_imports=opsets, ir_version=8, producer_name="anaume")
-        return bytes(model.SerializeToString())
+        return serialize(helper.make_graph(nodes, "packed_encoder", inputs, [output], list(self._constants.values())))
+
+
+def serialize(graph: GraphProto) -> bytes:
+    opsets = [helper.make_opsetid("", 17), helper.make_opsetid(RUNTIME, 1)]
+    return bytes(
+        helper.make_model(graph, opset_imports=opsets, ir_version=8, producer_name="anaume").SerializeToString()
+    )
 
 
 class OnnxOps:
@@ -98,7 +103,7 @@ class OnnxOps:
 
     def _attention(self, query: str, key: str, value: str, bias: str) -> str:
         heads, width = self._encoder.heads, self._encoder.width
-        context = self._node("MultiHeadAttention", query, key, value, "", "", bias, num_heads=heads, domain=_RUNTIME)
+        context = self._node("MultiHeadAttention", query, key, value, "", "", bias, num_heads=heads, domain=RUNTIME)
         return self._node("Reshape", context, self._graph.integers([-1, width]))
 
     @cached_property
@@ -135,7 +140,7 @@ class OnnxOps:
             return x
         if activation == "relu":
             return self._node("Relu", x)
-        return self._node("Gelu" if activation == "gelu" else "FastGelu", x, domain=_RUNTIME)
+        return self._node("Gelu" if activation == "gelu" else "FastGelu", x, domain=RUNTIME)
 
     def _affine(self, name: str, x: str) -> str:
         return self._node("Gemm", x, self._weight(f"{name}.weight"), self._weight(f"{name}.bias"), transB=1)
@@ -163,8 +168,8 @@ class OnnxOps:
         return self._node("LogSoftmax", self._node("Add", logits, self._weight("decoder.bias")))
 
 
-def write_onnx(encoder: Encoder, folder: Path) -> None:
+def write_onnx(encoder: Encoder, folder: Path, ops: Callable[[Encoder, Graph], OnnxOps] = OnnxOps) -> None:
     with (folder / _WEIGHTS_FILE).open("wb") as weights_file:
         graph = Graph(weights_file)
-        result = whole_model(OnnxOps(encoder, graph), encoder)
+        result = whole_model(ops(encoder, graph), encoder)
     (folder / ONNX_FILE).write_bytes(graph.serialize(result))

@@ -13,7 +13,7 @@ from torch.nn import functional
 from model_server.backends.base import TORCHSCRIPT_FILE
 from tracing.encoder import MASKED_SCORE, Activation, Encoder, embeddings, head, whole_model
 
-_ACTIVATIONS: dict[Activation, Callable[[Tensor], Tensor]] = {
+ACTIVATIONS: dict[Activation, Callable[[Tensor], Tensor]] = {
     "gelu": functional.gelu,
     "gelu_tanh": lambda x: functional.gelu(x, approximate="tanh"),
     "relu": torch.relu,
@@ -48,7 +48,7 @@ class _WeightOps:
 
     def linear(self, name: str, x: Tensor, activation: Activation | None = None) -> Tensor:
         x = functional.linear(x, self._weight(f"{name}.weight"), self._weight(f"{name}.bias"))
-        return _ACTIVATIONS[activation](x) if activation else x
+        return ACTIVATIONS[activation](x) if activation else x
 
     def norm(self, name: str, x: Tensor, residual: Tensor | None = None) -> Tensor:
         scale, shift = self._weight(f"{name}.weight"), self._weight(f"{name}.bias")

@@ -27,14 +27,14 @@ from model_server.backends import load_backend
 from model_server.backends.neuron_sdk import import_sdk
 from model_server.model import Model
 from model_server.probes import write_probes
-from tracing import neuron
+from tracing import calibration, neuron
 from tracing.checkpoint import extract_encoder, load_config, load_model
-from tracing.encoder import Encoder
+from tracing.quantize import quantize
 from tracing.source import locate
 from tracing.staging import check_destination, staged
 from tracing.tokenizer import load_tokenizer, write_tokenizer
 from tracing.torch_graph import write_torchscript
-from tracing.verify import ask_transformers, verify
+from tracing.verify import ask_transformers, verify, verify_int8
 
 _SIGNATURE = Signature(
     inputs={
@@ -65,21 +65,22 @@ class TraceOptions:
     version: str = "1"
     replace: bool = False
     shapes: str | None = None
+    calibration: Path | None = None
 
 
 def trace(
     checkpoint: str, out: Path, options: TraceOptions, progress: Callable[[str], None] = lambda step: None
 ) -> Manifest:
     """Write a bundle to `out`, or raise and leave `out` as it was. `progress` hears of each step's start."""
-    for flag, value in (("--name", options.name), ("--version", options.version)):
-        if value is not None and not _NAME.fullmatch(value):
-            raise TraceError(f"'{flag}' takes up to 100 letters, digits, '_', '.' and '-', not {value!r}.")
+    _check_options(options)
     check_destination(out, options.replace)
-    on_neuron = options.target in NEURON_TARGETS
-    if options.shapes is not None and not on_neuron:
-        raise TraceError(f"'--shapes' is for the inf1 and inf2 targets; {options.target} takes any shape.")
+    on_neuron, in_int8 = options.target in NEURON_TARGETS, options.precision == "int8"
     shapes = [] if options.shapes is None else neuron.parse_shapes(options.shapes)
-    write_graph = _graph_writer(options.target)
+    lines = calibration.read_lines(options.calibration or calibration.BUILT_IN) if in_int8 else []
+    if options.target == "onnx":
+        with needs_extra("trace", "Tracing for onnx"):
+            from tracing.onnx_graph import write_onnx
+            from tracing.onnx_int8 import write_int8_onnx
     sdk = import_sdk(options.target) if on_neuron else None
     settings = load_settings(EngineSettings, device="cpu", require_accelerator=False)
     torch.set_num_threads(settings.threads)
@@ -101,8 +102,14 @@ def trace(
     references = ask_transformers(model, tokenizer, max_tokens)
 
     with staged(out, options.replace) as folder:
-        progress(f"Building the {options.target} graph")
-        write_graph(encoder, folder)
+        progress(f"Building the {options.target} graph" + ", and calibrating it" * in_int8)
+        if in_int8:
+            sentences = calibration.split(lines, tokenizer, max_tokens)
+            write_int8_onnx(encoder, folder, quantize(encoder, sentences.calibration))
+        elif options.target == "onnx":
+            write_onnx(encoder, folder)
+        else:
+            write_torchscript(encoder, folder)
         write_probes(folder, [reference.probe for reference in references])
         spec = write_tokenizer(tokenizer, folder)
         manifest = Manifest(
@@ -128,7 +135,9 @@ def trace(
         )
         with closing(backend):
             served = Model(folder, manifest, backend, settings)
-            manifest.verification = verify(served, references)
+            manifest.verification = (
+                verify_int8(served, model, sentences.held_out) if in_int8 else verify(served, references)
+            )
             served.self_check()
         if on_neuron:
             neuron.compile_layers(sdk, options.target, encoder, shapes, folder, progress)
@@ -137,12 +146,16 @@ def trace(
     return manifest
 
 
-def _graph_writer(target: Target) -> Callable[[Encoder, Path], None]:
-    if target != "onnx":
-        return write_torchscript
-    with needs_extra("trace", "Tracing for onnx"):
-        from tracing.onnx_graph import write_onnx
-    return write_onnx
+def _check_options(options: TraceOptions) -> None:
+    for flag, value in (("--name", options.name), ("--version", options.version)):
+        if value is not None and not _NAME.fullmatch(value):
+            raise TraceError(f"'{flag}' takes up to 100 letters, digits, '_', '.' and '-', not {value!r}.")
+    if options.shapes is not None and options.target not in NEURON_TARGETS:
+        raise TraceError(f"'--shapes' is for the inf1 and inf2 targets; {options.target} takes any shape.")
+    if options.precision == "int8" and options.target != "onnx":
+        raise TraceError(f"'--precision int8' is for the onnx target, not {options.target}.")
+    if options.calibration and options.precision != "int8":
+        raise TraceError("'--calibration' needs '--precision int8'.")
 
 
 def _libraries(target: Target, tokenizer: TokenizerSpec) -> dict[str, str]:

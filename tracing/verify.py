@@ -1,7 +1,7 @@
 """Compares a bundle, run as it will be served, with the `transformers` model."""
 
 import random
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -12,9 +12,12 @@ from anaume.errors import TraceError
 from anaume.manifest import Verification
 from model_server.backends.base import Floats
 from model_server.model import Model
+from model_server.packing import Item
 from model_server.probes import KEPT, LOG_TOLERANCE, Expected, Probe, measure
 
 SCORE_TOLERANCE = 1e-4
+# Two points under what int8 is meant to reach, which is the sampling error of some hundreds of masks.
+INT8_TOP1_FLOOR, INT8_TOP5_FLOOR = 0.95, 0.93
 # Model-written. They mix scripts, widths and lengths, and the two dictionaries split the first differently.
 _TEXTS = (
     "東北大学で自然言語処理を学ぶ。",
@@ -57,7 +60,10 @@ def _reference(model: Any, text: str | None, ids: list[int], positions: list[int
     masked = torch.tensor([ids])
     masked[0, positions] = mask_id
     with torch.inference_mode():
-        rows = model(input_ids=masked, return_dict=True).logits[0, positions].double().log_softmax(-1).float()
+        # The vocabulary layer is a third of the work or more, and is needed at the masks alone.
+        hook = model.get_output_embeddings().register_forward_pre_hook(lambda _, inputs: (inputs[0][:, positions],))
+        rows = model(input_ids=masked, return_dict=True).logits[0].double().log_softmax(-1).float()
+        hook.remove()
     if not rows.isfinite().all():
         raise TraceError("In transformers itself, this checkpoint gives scores that are not finite.")
     best = rows.topk(KEPT)
@@ -78,10 +84,29 @@ def verify(model: Model, references: Sequence[Reference]) -> Verification:
     figures.max_score_error = float(
         np.max([np.abs(np.exp(rows) - np.exp(reference.log_probabilities)).max() for reference, rows in results])
     )
-    if not (figures.max_score_error <= SCORE_TOLERANCE and figures.max_log_error <= LOG_TOLERANCE["fp32"]):
+    if not (figures.max_score_error <= SCORE_TOLERANCE and figures.max_log_error <= LOG_TOLERANCE):
         raise TraceError(
             f"The traced model disagrees with transformers: scores by {figures.max_score_error:.2g} "
             f"({SCORE_TOLERANCE:g} allowed), their logarithms by {figures.max_log_error:.2g} "
-            f"({LOG_TOLERANCE['fp32']:g} allowed). No bundle was written."
+            f"({LOG_TOLERANCE:g} allowed). No bundle was written."
+        )
+    return figures
+
+
+def verify_int8(model: Model, reference_model: Any, held_out: Sequence[Item]) -> Verification:
+    """Rounding moves every score a little, so int8 is judged by how often its ranking is the same."""
+    mask_id = model.manifest.tokenizer.mask_id
+
+    def results() -> Iterator[tuple[Probe, Floats]]:
+        for item in held_out:
+            probe = _reference(reference_model, None, item.ids.tolist(), list(item.masks), mask_id).probe
+            yield probe, model.log_probabilities([item])[0]
+
+    figures = measure(results())
+    if not (figures.top1_agreement >= INT8_TOP1_FLOOR and figures.top5_overlap >= INT8_TOP5_FLOOR):
+        raise TraceError(
+            f"In int8 this model agrees with transformers on {figures.top1_agreement:.1%} of first answers "
+            f"({INT8_TOP1_FLOOR:.0%} needed) and {figures.top5_overlap:.1%} of the best five ({INT8_TOP5_FLOOR:.0%} "
+            "needed). Give '--calibration' sentences in the model's own language, or use fp32. No bundle was written."
         )
     return figures

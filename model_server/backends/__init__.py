@@ -26,7 +26,7 @@ def load_backend(folder: Path, manifest: Manifest, settings: EngineSettings) -> 
     if manifest.target == "onnx":
         with needs_extra("onnx", "Serving an onnx bundle"):
             from model_server.backends.onnx import OnnxBackend
-        return OnnxBackend(folder / ONNX_FILE, manifest.precision, settings.threads), None
+        return OnnxBackend(folder / ONNX_FILE, manifest.precision, settings.threads, settings.replicas), None
     with needs_extra("torchscript", f"Serving a bundle for {manifest.target}"):
         from model_server.backends.neuron import NeuronBackend
         from model_server.backends.torchscript import TorchScriptBackend

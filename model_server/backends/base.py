@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 from anaume.manifest import Precision, Shape
 
 ONNX_FILE = "model.onnx"
+OVERFLOW_FILE = "overflow.onnx"
 TORCHSCRIPT_FILE = "model.pt"
 
 Ints: TypeAlias = NDArray[np.int64]
