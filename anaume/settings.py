@@ -54,10 +54,12 @@ class EngineSettings(BaseSettings):
     model_config = TierSettings.model_config
 
     threads: Count = Field(default_factory=usable_cpus)
+    replicas: Count = 1
     device: str = Field("cpu", pattern=r"^(cpu|cuda(:\d+)?)$")
     require_accelerator: bool = False
     batch_tokens: Count = 512
     queue_tokens: Count = 16_384
+    cache_size: Annotated[int, Field(ge=0)] = 10_000
     hang_timeout: Seconds = 30
 
 

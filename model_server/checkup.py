@@ -25,7 +25,7 @@ def measure_speed(model: Model, settings: EngineSettings, seconds: float) -> Spe
     requests = itertools.cycle([{"text": probe.text, "mask_index": probe.masks[0].position} for probe in probes])
     mean_tokens = statistics.mean(len(probe.ids) for probe in probes)
     clients = round(2 * model.concurrency * model.packer.capacity / mean_tokens)
-    roomy = settings.model_copy(update={"queue_tokens": 8 * clients * model.manifest.max_tokens})
+    roomy = settings.model_copy(update={"cache_size": 0, "queue_tokens": 8 * clients * model.manifest.max_tokens})
 
     async def client(engine: Engine, until: float) -> list[float]:
         latencies: list[float] = []

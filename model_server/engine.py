@@ -10,6 +10,7 @@ from anaume import limits
 from anaume.api import FillRequest, Token, TokenizeAnswer, TokenizeRequest, parse_request
 from anaume.errors import ApiError, InvalidRequest, LimitExceeded, Unavailable, UnknownModel
 from anaume.settings import EngineSettings
+from model_server.cache import Cache
 from model_server.metrics import Metrics
 from model_server.model import Model
 from model_server.pacing import Pacer
@@ -27,6 +28,7 @@ class Engine:
     def __init__(self, model: Model, settings: EngineSettings) -> None:
         self.model, self._hang_timeout = model, settings.hang_timeout
         self.metrics, self.pacer = Metrics(), Pacer()
+        self._cache = Cache(settings.cache_size, self.metrics.count_lookups)
         self.scheduler = Scheduler(settings.queue_tokens, self.metrics.observe_batch)
         self.metrics.queue_tokens.set_function(lambda: self.scheduler.held)
 
@@ -67,6 +69,16 @@ class Engine:
             tokens, answer_chars = tokens + question.tokens, answer_chars + question.answer_chars
             _check_totals(tokens, answer_chars)
         lane.least = answer_chars // _ANSWER_CHARS_PER_TOKEN
+        return await self._cache.answers(
+            [question.key for question in questions],
+            max(tokens, self.model.packer.capacity),
+            lambda indices: self._compute([questions[index] for index in indices], lane),
+        )
+
+    async def tokenize(self, request: object) -> bytes:
+        return await self.pacer.run(_text_size(request), self._tokenize, request)
+
+    async def _compute(self, questions: list[Question], lane: Lane) -> list[bytes]:
         items = [item for question in questions for item in question.items]
         results = await self.scheduler.run(lane, self.model, items)
         self.metrics.queue_seconds.observe(lane.queue_seconds)
@@ -74,9 +86,6 @@ class Engine:
             await self.pacer.run(question.answer_chars // _WRITING_DISCOUNT, question.answer, results)
             for question in questions
         ]
-
-    async def tokenize(self, request: object) -> bytes:
-        return await self.pacer.run(_text_size(request), self._tokenize, request)
 
     def _question(self, value: object) -> Question:
         request = parse_request(FillRequest, value)

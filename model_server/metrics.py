@@ -1,6 +1,8 @@
 """What the model server measures about its queue and batches."""
 
-from prometheus_client import CollectorRegistry, Gauge, Histogram, ProcessCollector
+from collections.abc import Mapping
+
+from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, ProcessCollector
 
 from anaume.metrics import LATENCY_BUCKETS
 from model_server.packing import Packed
@@ -16,6 +18,7 @@ class Metrics:
             return Histogram(f"anaume_model_{name}", meaning, buckets=buckets, registry=registry)
 
         self.queue_tokens = Gauge("anaume_model_queue_tokens", "Tokens held in the queue.", registry=registry)
+        self._lookups = Counter("anaume_model_cache_lookups", "Cache look-ups.", ["result"], registry=registry)
         self.queue_seconds = histogram("queue_seconds", "A request's wait for the model.", LATENCY_BUCKETS)
         self._batch_seconds = histogram("batch_seconds", "Time to run a batch.", LATENCY_BUCKETS)
         self._batch_tokens = histogram(
@@ -31,3 +34,7 @@ class Metrics:
         self._batch_seconds.observe(seconds)
         self._batch_tokens.observe(packed.tokens)
         self._fill.observe(runner.packer.fill_ratio(packed))
+
+    def count_lookups(self, results: Mapping[str, int]) -> None:
+        for result, count in results.items():
+            self._lookups.labels(result).inc(count)

@@ -1,5 +1,6 @@
 """A bundle in memory: its tokenizer and backend, checked and ready to run batches."""
 
+import uuid
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
@@ -22,6 +23,8 @@ class Model:
         self, folder: Path, manifest: Manifest, backend: Backend, settings: EngineSettings, fallback: str | None = None
     ) -> None:
         self._fallback = fallback
+        self.identity = uuid.uuid4().bytes
+        """Keys its cached answers. A name and version could be reused for other weights."""
         self.folder, self.manifest, self.backend, self._settings = folder, manifest, backend, settings
         self.tokenizer = Tokenizer(folder, manifest.tokenizer)
         self.packer = Packer(backend.shapes, settings.batch_tokens)
@@ -64,9 +67,7 @@ class Model:
     def self_check(self, thorough: bool = False) -> Verification:
         """Replay the bundle's probes in every shape on every replica, which also warms them up."""
         probes.check_tokens(self.probes, self.tokenizer, self.folder)
-        figures = probes.measure(self._replay(thorough))
-        probes.check_scores(figures, self.backend.precision, self.folder)
-        return figures
+        return probes.measure(self._replay(thorough))
 
     def _replay(self, thorough: bool) -> Iterator[tuple[probes.Probe, Floats]]:
         for shapes in [[shape] for shape in self.backend.shapes] or [[]]:
@@ -76,7 +77,9 @@ class Model:
             while waiting:
                 packed = packer.pack(list(waiting))
                 for _ in range(self.concurrency):
-                    yield from ((waiting[item], rows) for item, rows in self._forward(packed))
+                    results = [(waiting[item], rows) for item, rows in self._forward(packed)]
+                    probes.check_scores(results, self.backend.precision, self.folder)
+                    yield from results
                 waiting = {item: probe for item, probe in waiting.items() if item not in packed.items}
 
     def info(self) -> ModelInfo:

@@ -1,5 +1,6 @@
 """One request as the passes of the model that it needs, and those passes' results as its answer."""
 
+import hashlib
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -31,6 +32,7 @@ class _Window:
 class Question:
     def __init__(self, model: Model, request: FillRequest) -> None:
         self.model, self._request = model, request
+        self.key = model.identity + hashlib.blake2b(to_json(request, exclude={"model"}), digest_size=16).digest()
         masked = blanks.mask(model.tokenizer, request)
         pieces, spec = masked.pieces, model.tokenizer.spec
         width = model.manifest.max_tokens - 2

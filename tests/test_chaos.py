@@ -90,7 +90,7 @@ class Callers:
 
 @pytest.mark.anyio
 async def test_no_wrong_answer_no_hang_no_500_and_nothing_lost_in_a_drain(bundle, checkpoint):
-    with serving(bundle("ipadic"), ANAUME_QUEUE_TOKENS="2048") as service:
+    with serving(bundle("ipadic"), ANAUME_QUEUE_TOKENS="2048", ANAUME_CACHE_SIZE="8") as service:
         callers = Callers(service, checkpoint("ipadic"))
         await asyncio.gather(asyncio.to_thread(callers.wreak_havoc), *map(callers.call_until_stopped, range(32)))
         assert "Traceback" not in service.output

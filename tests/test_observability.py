@@ -22,7 +22,7 @@ def sample(service, name, **labels):
 
 
 def test_counts_are_right_across_workers_and_their_deaths(bundle):
-    with serving(bundle("ipadic"), NUM_WORKER="3") as service:
+    with serving(bundle("ipadic"), NUM_WORKER="3", ANAUME_CACHE_SIZE="0") as service:
 
         def workers():
             return service.tier("gateway")[1:]

@@ -177,6 +177,41 @@ def test_a_hung_backend_fails_its_callers_and_the_health_check(tiers):
     assert model.stuck.wait(30)
 
 
+def test_identical_requests_are_computed_once_and_remembered(tiers):
+    model, gateway = tiers(cache_size=2)
+    calls = [occupy(model, gateway), *(gateway.later(request()) for _ in range(5)), gateway.later([request()] * 3)]
+    wait_until(lambda: 'lookups_total{result="shared"} 6' in gateway.client.get("/metrics").text)
+    model.backend.open.set()
+    answer = calls[0].result().json()
+    assert [call.result().json() for call in calls] == [answer] * 6 + [[answer] * 3]
+    assert (gateway.post(request() | {"model": "ipadic:1"}).json(), model.backend.texts_run) == (answer, 1)
+    assert (len(gateway.post(request() | {"top_k": 2}).json()["labels"]), model.backend.texts_run) == (2, 2)
+    for word, runs in (("雨", 2), ("海", 3), ("雨", 3), ("山", 4), ("海", 5)):  # The least recently used goes.
+        gateway.post(request(word))
+        assert model.backend.texts_run == runs
+
+
+def test_a_request_survives_the_leaving_of_the_one_it_waited_for(tiers):
+    model, gateway = tiers(cache_size=9)
+    occupy(model, gateway)
+    with abandoned(gateway, request("海")):
+        wait_until(lambda: model.queue.held == 2 * TOKENS)
+        follower = gateway.later(request("海"))
+        wait_until(lambda: 'lookups_total{result="shared"} 1' in gateway.client.get("/metrics").text)
+    wait_until(lambda: 'lookups_total{result="miss"} 3' in gateway.client.get("/metrics").text)
+    model.backend.open.set()
+    assert (follower.result().status_code, model.backend.texts_run) == (200, 2)
+
+
+def test_a_short_request_does_not_wait_for_a_huge_array_that_holds_its_twin(tiers):
+    model, gateway = tiers(cache_size=9, batch_tokens=32)
+    model.backend.hold()
+    gateway.later([request(index) for index in range(200)])
+    assert model.backend.entered.wait(30)
+    gateway.later(request(199))
+    wait_until(lambda: 'lookups_total{result="miss"} 201' in gateway.client.get("/metrics").text)
+
+
 def test_sigterm_answers_what_was_accepted(tiers):
     model, gateway = tiers()
     calls = [occupy(model, gateway), *(gateway.later(request()) for _ in range(9))]

@@ -18,7 +18,7 @@ from anaume.http.envelope import Envelope
 from anaume.http.openapi import FILL_ROUTE, TOKENIZE_ROUTE, error_responses
 from anaume.settings import GatewaySettings
 from web_server import metrics
-from web_server.forwarding import Forwarder, relay
+from web_server.forwarding import Forwarder, RefuseEarly, relay
 from web_server.keys import Keys, RequireKey
 from web_server.upstream import Upstream, pooled_transport
 
@@ -82,6 +82,7 @@ def create_app(
         return Response(ours + theirs, media_type=CONTENT_TYPE_LATEST)
 
     # Innermost first.
+    app.add_middleware(RefuseEarly, upstream, {"/invocations", "/tokenize"})
     if settings.api_keys:
         app.add_middleware(RequireKey, Keys(settings.api_keys), _OPEN_PATHS)
     app.add_middleware(Envelope, "gateway", route_paths(app), registry)

@@ -1,8 +1,11 @@
 """Passes a request to the model server, and its answer back, without parsing either."""
 
+from collections.abc import Collection
+
 import httpx
 from starlette.requests import Request
 from starlette.responses import Response
+from starlette.types import ASGIApp, Receive, Scope, Send
 
 from anaume.errors import Overloaded
 from anaume.http.attend import attend
@@ -22,7 +25,6 @@ class Forwarder:
         self._held_bytes = 0
 
     async def forward(self, request: Request, route: str) -> Response:
-        self._upstream.check_room()
         headers = {
             name: request.headers[name].encode("ascii", "replace").decode()
             for name in _REQUEST_HEADERS
@@ -43,6 +45,18 @@ class Forwarder:
             return await attend(request, send, self._timeout, hold)
         finally:
             self._held_bytes -= held
+
+
+class RefuseEarly:
+    """Repeats the model server's refusal ahead of routing, which would double the cost of saying no."""
+
+    def __init__(self, app: ASGIApp, upstream: Upstream, paths: Collection[str]) -> None:
+        self._app, self._upstream, self._paths = app, upstream, paths
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        if scope["type"] == "http" and scope["path"] in self._paths:
+            self._upstream.check_room()
+        await self._app(scope, receive, send)
 
 
 def relay(response: httpx.Response) -> Response:

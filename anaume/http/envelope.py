@@ -71,8 +71,11 @@ class Envelope:
         self._requests.labels(route, status).inc()
         if status == 200:
             self._latency.labels(route).observe(seconds)
-        fields = {"method": scope["method"], "route": route, "status": status, "ms": round(seconds * 1e3, 1)}
-        log.log(logging.DEBUG if route in POLLED_ROUTES else logging.INFO, "request", extra={"fields": fields})
+        # Refusals come in floods, just when there is no time to spare. The metrics count them.
+        level = logging.DEBUG if status == 429 or route in POLLED_ROUTES else logging.INFO
+        if log.isEnabledFor(level):
+            fields = {"method": scope["method"], "route": route, "status": status, "ms": round(seconds * 1e3, 1)}
+            log.log(level, "request", extra={"fields": fields})
 
 
 def _as_api_error(error: BaseException) -> ApiError:

@@ -43,7 +43,7 @@ class GatedBackend:
 
 @contextmanager
 def gated_server(bundle, **options):
-    settings = ModelServerSettings(**options)
+    settings = ModelServerSettings(**{"cache_size": 0} | options)
     model = Model.load(bundle, settings)
     model.backend = backend = GatedBackend(model.backend)
     engine, stuck = Engine(model, settings), threading.Event()
