@@ -1,39 +1,99 @@
-"""`make bench`: anaume against FastAPI around the pipeline, on the same sentences with 32 clients."""
+"""`make bench`: each system in turn, on the same model and sentences."""
 
 import argparse
 import json
-import subprocess
+import statistics
 import sys
 import tempfile
+from collections import defaultdict
 from pathlib import Path
 
-from benchmarks.load import Case, with_clients
-from benchmarks.services import ANAUME, free_port, serving, started
-from benchmarks.workload import DEFAULT_CORPUS, DEFAULT_MODEL, make_workload
+import psutil
+
+from benchmarks import hop, limit, report
+from benchmarks.load import Run, at_rate, with_clients
+from benchmarks.systems import BUILDERS, System
+from benchmarks.workload import Workload, add_workload_flags, make_workload
 
 
-def throughput(name: str, url: str, cases: list[Case]) -> float:
-    with_clients(url, cases[:8], 2, 0)
-    run = with_clients(url, cases, 32, 10)
-    right = sum(json.loads(body)["labels"][0] == case.labels[0] for case, body in run.answers)
-    print(f"{name:10} {run.rate:6.1f} answers/s, {right} of {len(run.statuses)} right")
-    return run.rate
+def measure(system: System, workload: Workload, seconds: float, rate: float) -> dict[str, float]:
+    sentences, passages = workload.sentences, workload.passages
+    few = workload.fewer(32)
+    if system.role == "reference":  # Its cost does not depend on the text, and is seconds an answer.
+        sentences, few, passages = few, few[:4], passages[:2]
+    with system.start() as service:
+        url = service.url + system.route
+        with_clients(url, few[:4], 2, 0)
+        multiply = limit.operations_per_second(1.5)
+        crowd = with_clients(url, sentences, 32, seconds)
+        multiply = (multiply + limit.operations_per_second(1.5)) / 2
+        alone, some = with_clients(url, few, 1, seconds / 4), with_clients(url, few, 8, seconds / 4)
+        long = with_clients(url, passages, 8, seconds / 2)
+        runs = [crowd, alone, some, long]
+        figures = {
+            "1": alone.median_ms,
+            "8": some.rate,
+            "32": crowd.rate,
+            "passages": long.rate,
+            "ready": service.seconds_to_ready,
+            "multiply": multiply / 1e9,
+            "limit": crowd.rate * limit.operations_per_answer(workload.config, workload.sentences) / multiply,
+        }
+        if crowd.rate > rate:  # Otherwise the queue only grows, and latency measures the test's length.
+            runs.append(steady := at_rate(url, sentences, rate, seconds))
+            figures |= {"steady median": steady.median_ms, "steady p99": steady.p99_ms}
+        figures["memory"] = sum(map(_peak_megabytes, service.family()))
+        if system.role == "anaume":
+            figures["model server memory"] = _peak_megabytes(service.tier("model-server")[0])
+    if failed := [status for run in runs for status in run.statuses if status != 200]:
+        raise SystemExit(f"{system.name} failed {len(failed)} requests, with {set(failed)}.")
+    return figures | _agreement(crowd)
+
+
+def _agreement(run: Run) -> dict[str, float]:
+    """Peers do not drop special tokens, which costs them a little of this."""
+    pairs = [(json.loads(body)["labels"], case.labels) for case, body in run.answers]
+    return {
+        "top 1": statistics.mean(ours[0] == right[0] for ours, right in pairs),
+        "top 5": statistics.mean(sum(label in ours for label in right) / len(right) for ours, right in pairs),
+    }
+
+
+def _peak_megabytes(process: psutil.Process) -> float:
+    (line,) = [line for line in Path(f"/proc/{process.pid}/status").read_text().splitlines() if "VmHWM" in line]
+    return int(line.split()[1]) * 1024 / 1e6
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--model", default=DEFAULT_MODEL)
-    parser.add_argument("--corpus", type=Path, default=DEFAULT_CORPUS, help="one sentence a line")
+    add_workload_flags(parser)
+    parser.add_argument("--systems", nargs="+", choices=list(BUILDERS), default=list(BUILDERS))
+    parser.add_argument("--sentences", type=int, default=128, help="how many of the corpus's to use")
+    parser.add_argument("--repeats", type=int, default=3)
+    parser.add_argument("--seconds", type=float, default=8, help="the least time under each load")
+    parser.add_argument("--rate", type=float, default=10, help="arrivals a second, for the fixed-rate test")
+    parser.add_argument("--scratch", type=Path, help="keep the built models here, and reuse them")
+    parser.add_argument("--chart", type=Path, help="draw the throughput to this file")
     arguments = parser.parse_args()
-    cases = make_workload(arguments.model, arguments.corpus, 128, 0).sentences
-    with tempfile.TemporaryDirectory() as bundle:
-        subprocess.run([ANAUME, "trace", arguments.model, "--out", bundle], check=True)
-        with serving(Path(bundle)) as service:
-            ours = throughput("anaume", f"{service.url}/invocations", cases)
-    port = free_port()
-    with started([sys.executable, "-m", "benchmarks.peers.pipeline", arguments.model, port], port) as service:
-        theirs = throughput("pipeline", f"{service.url}/predict", cases)
-    print(f"anaume has {ours / theirs:.1f}× the throughput")
+    workload = make_workload(arguments.model, arguments.corpus, arguments.sentences, passages=8)
+    results: report.Results = defaultdict(lambda: defaultdict(list))
+    with tempfile.TemporaryDirectory() as temporary:
+        scratch = (arguments.scratch or Path(temporary)).resolve()
+        scratch.mkdir(parents=True, exist_ok=True)
+        systems = [system for name in arguments.systems for system in BUILDERS[name](arguments.model, scratch)]
+        for repeat in range(arguments.repeats):
+            for system in systems:
+                figures = measure(system, workload, arguments.seconds, arguments.rate)
+                print(f"{repeat + 1}/{arguments.repeats} {system.name}: {figures['32']:.1f}/s", file=sys.stderr)
+                for name, value in figures.items():
+                    results[system][name].append(value)
+    tokens = statistics.mean(case.tokens for case in workload.sentences)
+    print(f"\n{arguments.model}, {len(workload.sentences)} sentences of {tokens:.1f} tokens on average.\n")
+    print(report.tables(results, arguments.rate), hop.measure(workload.sentences), sep="\n\n", flush=True)
+    if arguments.chart:
+        report.draw(results, arguments.chart)
+    if wrong := [system.name for system, figures in results.items() if min(figures["top 1"]) < 0.9]:
+        raise SystemExit(f"These gave wrong answers, so their figures mean nothing: {', '.join(wrong)}")
 
 
 if __name__ == "__main__":

@@ -6,9 +6,12 @@ import json
 import statistics
 import time
 from collections.abc import Iterator, Sequence
+from contextlib import closing
 from dataclasses import dataclass, field
+from typing import cast
+from urllib.parse import urlsplit
 
-import aiohttp
+import httptools
 import uvloop
 
 
@@ -43,25 +46,66 @@ class Run:
         return 1e3 * statistics.quantiles(self.latencies, n=100, method="inclusive")[-1]
 
 
+class _Connection(asyncio.Protocol):
+    """A bare HTTP client: the generator shares the cores that it measures, and a full one costs much more."""
+
+    def __init__(self) -> None:
+        self._parser, self._body = httptools.HttpResponseParser(self), b""
+        self._answer: asyncio.Future[tuple[int, bytes]] | None = None
+
+    def connection_made(self, transport: asyncio.BaseTransport) -> None:
+        self.transport = cast(asyncio.Transport, transport)
+
+    def send(self, request: bytes) -> "asyncio.Future[tuple[int, bytes]]":
+        self._answer, self._body = asyncio.get_running_loop().create_future(), b""
+        self.transport.write(request)
+        return self._answer
+
+    def data_received(self, data: bytes) -> None:
+        self._parser.feed_data(data)
+
+    def on_body(self, chunk: bytes) -> None:
+        self._body += chunk
+
+    def on_message_complete(self) -> None:
+        if not self._parser.should_keep_alive():
+            self.transport.close()
+        if self._answer:
+            self._answer.set_result((self._parser.get_status_code(), self._body))
+
+    def connection_lost(self, exc: Exception | None) -> None:
+        if self._answer and not self._answer.done():
+            self._answer.set_exception(ConnectionError("The server closed a connection without answering."))
+
+
 class _Caller:
     def __init__(self, url: str) -> None:
-        self._url, self.run, self.started = url, Run(), time.perf_counter()
-        self.session = aiohttp.ClientSession(
-            connector=aiohttp.TCPConnector(limit=0),
-            timeout=aiohttp.ClientTimeout(600),
-            headers={"content-type": "application/json"},
-        )
+        self._url, self.run, self.started = urlsplit(url), Run(), time.perf_counter()
+        self._idle: list[_Connection] = []
 
     async def call(self, case: Case, due: float) -> None:
-        async with self.session.post(self._url, data=json.dumps({"text": case.text}).encode()) as response:
-            body = await response.read()
+        data = json.dumps({"text": case.text}, ensure_ascii=False).encode()
+        head = f"POST {self._url.path} HTTP/1.1\r\nHost: {self._url.netloc}\r\nContent-Type: application/json\r\n"
+        connection = await self._connection()
+        status, body = await connection.send(f"{head}Content-Length: {len(data)}\r\n\r\n".encode() + data)
         now = time.perf_counter()
+        self._idle.append(connection)
         self.run.seconds = now - self.started
-        self.run.statuses.append(response.status)
-        if response.status == 200:
+        self.run.statuses.append(status)
+        if status == 200:
             self.run.latencies.append(now - due)
             self.run.finished.append(now - self.started)
             self.run.answers.append((case, body))
+
+    def close(self) -> None:
+        for connection in self._idle:
+            connection.transport.close()
+
+    async def _connection(self) -> _Connection:
+        while self._idle:
+            if not (connection := self._idle.pop()).transport.is_closing():
+                return connection
+        return (await asyncio.get_running_loop().create_connection(_Connection, "127.0.0.1", self._url.port or 80))[1]
 
 
 def with_clients(url: str, cases: Sequence[Case], clients: int, seconds: float) -> Run:
@@ -79,7 +123,7 @@ def with_clients(url: str, cases: Sequence[Case], clients: int, seconds: float) 
             for case in work:
                 await caller.call(case, time.perf_counter())
 
-        async with caller.session:
+        with closing(caller):
             await asyncio.gather(*map(client, itertools.repeat(passes(), clients)))
         return caller.run
 
@@ -91,7 +135,7 @@ def at_rate(url: str, cases: Sequence[Case], rate: float, seconds: float) -> Run
 
     async def run() -> Run:
         caller, calls = _Caller(url), []
-        async with caller.session:
+        with closing(caller):
             for index in range(round(rate * seconds)):
                 due = caller.started + index / rate
                 await asyncio.sleep(due - time.perf_counter())

@@ -13,7 +13,7 @@ import transformers
 
 from benchmarks.load import Case, at_rate, with_clients
 from benchmarks.services import ANAUME, serving
-from benchmarks.workload import DEFAULT_CORPUS, DEFAULT_MODEL, make_workload
+from benchmarks.workload import add_workload_flags, make_workload
 
 OVERLOAD_SECONDS = 60
 
@@ -30,10 +30,15 @@ def overload(model: str, corpus: Path, scratch: Path) -> None:
             started = time.perf_counter()
             pings.append((service.status("/ping"), time.perf_counter() - started))
             time.sleep(0.5)
-    run = flood.result()
+        run = flood.result()
+        # A shared machine's speed drifts, so the peak is taken on both sides of the flood.
+        peaks = peak, max(with_clients(url, cases, clients, 15).rate for clients in (32, 128))
     goodput = sum(moment <= OVERLOAD_SECONDS for moment in run.finished) / OVERLOAD_SECONDS
-    print(f"Peak {peak:.1f} answers/s. Offered {10 * peak:.0f}/s for {OVERLOAD_SECONDS} s:")
-    print(f"  goodput {goodput:.1f}/s, {goodput / peak:.0%} of peak; statuses {sorted(set(run.statuses))}")
+    print(
+        f"Peak {peaks[0]:.1f} answers/s before and {peaks[1]:.1f} after. Offered {10 * peak:.0f}/s for {OVERLOAD_SECONDS} s:"
+    )
+    print(f"  goodput {goodput:.1f}/s, {2 * goodput / sum(peaks):.0%} of the peaks' mean")
+    print(f"  statuses {sorted(set(run.statuses))}")
     print(f"  /ping: statuses {sorted({str(status) for status, _ in pings})}, slowest {max(s for _, s in pings):.3f} s")
 
 
@@ -62,8 +67,7 @@ def memory(scratch: Path) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--model", default=DEFAULT_MODEL)
-    parser.add_argument("--corpus", type=Path, default=DEFAULT_CORPUS, help="one sentence a line")
+    add_workload_flags(parser)
     parser.add_argument("--only", choices=["overload", "memory"])
     arguments = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch:

@@ -1,15 +1,18 @@
 """The requests that every system gets, and the answers that `transformers` gives to them."""
 
+import argparse
 import itertools
 import random
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import torch
 import transformers
 
 from benchmarks.load import Case
+
+T = TypeVar("T")
 
 DEFAULT_MODEL = "google-bert/bert-base-multilingual-cased"
 DEFAULT_CORPUS = Path(__file__).with_name("corpus.txt")
@@ -22,8 +25,24 @@ class Workload:
     passages: list[Case]
     config: Any
 
+    def fewer(self, count: int) -> list[Case]:
+        chosen = _evenly(sorted(self.sentences, key=lambda case: case.tokens), count)
+        return [case for case in self.sentences if case in chosen]
+
+
+def add_workload_flags(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--model", default=DEFAULT_MODEL)
+    parser.add_argument("--corpus", type=Path, default=DEFAULT_CORPUS, help="one sentence a line")
+
+
+def _evenly(by_length: list[T], count: int) -> list[T]:
+    """A sample with the same mix of lengths."""
+    count = min(count, len(by_length))
+    return [by_length[int((index + 0.5) * len(by_length) / count)] for index in range(count)]
+
 
 def make_workload(model_name: str, corpus: Path, sentences: int, passages: int) -> Workload:
+    transformers.logging.set_verbosity_error()
     tokenizer = transformers.AutoTokenizer.from_pretrained(model_name)
     if not tokenizer.is_fast:
         raise SystemExit(f"The benchmark places masks by offsets, which the tokenizer of {model_name} lacks.")
@@ -44,10 +63,7 @@ def make_workload(model_name: str, corpus: Path, sentences: int, passages: int) 
         labels = [str(tokenizer.decode([token])) for token in best if token not in tokenizer.all_special_ids]
         return Case(text, ids.shape[1], labels[:5])
 
-    # Evenly spaced by length, so that a sample has the corpus's mix of lengths.
-    by_length = sorted(lines, key=lambda line: len(tokenizer.tokenize(line)))
-    count = min(sentences, len(lines))
-    sample = [by_length[int((index + 0.5) * len(lines) / count)] for index in range(count)]
+    sample = _evenly(sorted(lines, key=lambda line: len(tokenizer.tokenize(line))), sentences)
     chooser.shuffle(sample)
     running_text = itertools.cycle(lines)
     long_texts = []

@@ -1,0 +1,120 @@
+"""How to build and start each system that is compared."""
+
+import os
+import shutil
+import subprocess
+import sys
+import time
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+
+from anaume.cpus import usable_cpus
+from benchmarks.services import ANAUME, Service, free_port, serving, started, wait_until
+
+Start = Callable[[], AbstractContextManager[Service]]
+
+
+@dataclass(frozen=True)
+class System:
+    name: str
+    route: str
+    start: Start
+    role: str = "peer"
+    """Or "reference", or "anaume"."""
+
+
+def _run(*command: object) -> None:
+    result = subprocess.run([str(part) for part in command], capture_output=True, text=True)
+    if result.returncode:
+        raise SystemExit(f"{command} failed:\n{result.stderr}")
+
+
+def _module(name: str, *arguments: object, after_port: tuple[int, ...] = (), ready: str = "/ping") -> Start:
+    def start() -> AbstractContextManager[Service]:
+        port = free_port()
+        command = [sys.executable, "-m", f"benchmarks.peers.{name}", *arguments, port, *after_port]
+        return started(command, port, ready=ready)
+
+    return start
+
+
+def anaume(model: str, scratch: Path, precision: str) -> list[System]:
+    bundle = scratch / precision
+    if not bundle.exists():
+        _run(ANAUME, "trace", model, "--out", bundle, "--precision", precision)
+    start = partial(serving, bundle, ANAUME_CACHE_SIZE="0")
+    systems = [System(f"anaume {precision}", "/invocations", start, "anaume")]
+    if precision == "fp32":
+        start = partial(start, ANAUME_REPLICAS=str(usable_cpus()))
+        systems.append(System("anaume fp32, a replica a core", "/invocations", start, "anaume"))
+    return systems
+
+
+def reference(model: str, scratch: Path) -> list[System]:
+    return [System("Reference design", "/predict", _module("reference", model), "reference")]
+
+
+def pipeline(model: str, scratch: Path) -> list[System]:
+    return [System("FastAPI and pipeline", "/predict", _module("pipeline", model))]
+
+
+def litserve(model: str, scratch: Path) -> list[System]:
+    """Each of its settings counts as a peer, so that every ratio is against its best one for that load."""
+    graph = scratch / "stock.onnx"
+    if not graph.exists():
+        _run(sys.executable, "-m", "benchmarks.peers.logits", model, graph)
+    settings = {"LitServe": (1, 1), "LitServe, batches of 4": (4, 1), "LitServe, a worker a core": (1, usable_cpus())}
+    return [
+        System(name, "/predict", _module("lit", model, graph, after_port=setting, ready="/health"))
+        for name, setting in settings.items()
+    ]
+
+
+def torchserve(model: str, scratch: Path) -> list[System]:
+    if not shutil.which("java"):
+        raise SystemExit("TorchServe needs Java 17. Install it, or leave TorchServe out with --systems.")
+    tools, store = Path(sys.executable).parent, scratch / "torchserve"
+    store.mkdir(exist_ok=True)
+    handler = Path(__file__).with_name("peers") / "torchserve_handler.py"
+    _run(tools / "torch-model-archiver", "-f", "--model-name=fill", "-v1", "--handler", handler, "--export-path", store)
+
+    @contextmanager
+    def start() -> Iterator[Service]:
+        port = free_port()
+        settings = {
+            "inference_address": f"http://127.0.0.1:{port}",
+            **{f"{kind}_address": f"http://127.0.0.1:{free_port()}" for kind in ("management", "metrics")},
+            **{f"grpc_{kind}_port": free_port() for kind in ("inference", "management")},
+            "default_workers_per_model": 1,
+            "disable_system_metrics": "true",
+            "default_response_timeout": 600,
+        }
+        (store / "config.properties").write_text("".join(f"{name}={value}\n" for name, value in settings.items()))
+        command = [tools / "torchserve", "--foreground", "--ncs", "--disable-token-auth", "--models", "fill=fill.mar"]
+        command += ["--model-store", store, "--ts-config", store / "config.properties"]
+        env = {"BENCHMARK_MODEL": model, "PATH": f"{tools}{os.pathsep}{os.environ['PATH']}"}
+        env |= {name: str(store) for name in ("LOG_LOCATION", "METRICS_LOCATION", "TEMP", "TMPDIR")}
+        with started(command, port, env) as service:
+            # Its /ping is healthy before any worker is.
+            wait_until(
+                lambda: service.client.post("/predictions/fill", json={"text": "[MASK]"}).status_code != 503, 600
+            )
+            service.seconds_to_ready = time.monotonic() - service.started
+            yield service
+            for process in service.family():  # Its launcher does not pass SIGTERM on.
+                process.kill()
+
+    return [System("TorchServe and pipeline", "/predictions/fill", start)]
+
+
+BUILDERS: dict[str, Callable[[str, Path], list[System]]] = {
+    "reference": reference,
+    "pipeline": pipeline,
+    "torchserve": torchserve,
+    "litserve": litserve,
+    "fp32": partial(anaume, precision="fp32"),
+    "int8": partial(anaume, precision="int8"),
+}
