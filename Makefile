@@ -5,7 +5,7 @@ BIN := $(VENV)/bin
 INSTALLED := $(VENV)/.installed
 
 .DEFAULT_GOAL := help
-.PHONY: help install run test test-py310 lint format chaos bench soak pins clean
+.PHONY: help install run test test-py310 lint format chaos bench agreement homophones soak pins clean
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z0-9-]+:.*## / {printf "  make %-14s %s\n", $$1, $$2}' $(MAKEFILE_LIST)
@@ -51,6 +51,12 @@ chaos: $(INSTALLED) ## Kill processes under load for two minutes, and check ever
 bench: $(INSTALLED) ## Compare with other servers [ARGS=--corpus FILE …]
 	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[bench]'
 	$(BIN)/python -m benchmarks.compare $(ARGS)
+
+agreement: $(INSTALLED) ## Measure how closely int8 follows fp32 [ARGS=--corpus FILE …]
+	$(BIN)/python -m benchmarks.agreement $(ARGS)
+
+homophones: $(INSTALLED) ## Measure `targets` against the pipeline on homophone choices [ARGS=--model …]
+	$(BIN)/python -m benchmarks.homophones $(ARGS)
 
 soak: $(INSTALLED) ## Measure goodput under overload, and memory over time [ARGS=…]
 	$(BIN)/python -m benchmarks.soak $(ARGS)

@@ -57,6 +57,19 @@ def _top_k_limit(top_k: int) -> int:
     return top_k
 
 
+def _target_list(targets: Any) -> Any:
+    if not isinstance(targets, list) or not targets:
+        raise ValueError('must be a list of one or more strings, such as ["以外", "意外"]')
+    if len(targets) > limits.MAX_TARGETS:
+        raise LimitExceeded(f"'targets' has {len(targets):,} entries; the limit is {limits.MAX_TARGETS}.")
+    for index, target in enumerate(targets):
+        if not isinstance(target, str) or not target.strip() or _SURROGATE.search(target):
+            raise ValueError(f"entry {index} must be a string of whole characters, and not blank")
+        if len(target) > limits.MAX_TARGET_CHARS:
+            raise LimitExceeded(f"'targets' entry {index} is over the limit of {limits.MAX_TARGET_CHARS} characters.")
+    return targets
+
+
 Whole = Annotated[int, BeforeValidator(_not_boolean)]
 
 
@@ -79,11 +92,19 @@ class FillRequest(TokenizeRequest):
     top_k: Annotated[int, Field(ge=1), BeforeValidator(_not_boolean), AfterValidator(_top_k_limit)] = Field(
         5, description="Candidates for each mask.", json_schema_extra={"maximum": limits.MAX_TOP_K}
     )
+    targets: Annotated[list[str], BeforeValidator(_target_list)] | None = Field(
+        None, description="Rank only these strings, each as a whole."
+    )
+    joint: bool = Field(False, description="Add `fills`: the best ways to fill all the blanks together.")
 
     @model_validator(mode="after")
-    def _one_way(self) -> "FillRequest":
+    def _fields_agree(self) -> "FillRequest":
         if self.mask_index is not None and self.span is not None:
             raise InvalidRequest("The request has both 'mask_index' and 'span'; mark the blank in one way.")
+        if self.joint and self.targets:
+            raise InvalidRequest("The request has both 'targets' and 'joint'; ask for one of them.")
+        if self.joint and self.top_k > limits.MAX_BEAMS:
+            raise LimitExceeded(f"With 'joint', 'top_k' is over the limit of {limits.MAX_BEAMS}.")
         return self
 
 
@@ -92,6 +113,15 @@ class Candidate(BaseModel):
     token: int
     token_str: str
     sequence: str = Field(description="The text as sent, with this candidate put in.")
+    tokens: list[int] | None = Field(default=None, description="With `targets`: all of this one's ids.")
+    share: float | None = Field(default=None, description="With `targets`: this one's part of their total score.")
+
+
+class Fill(BaseModel):
+    words: list[str] = Field(description="A `token_str` for each mask.")
+    tokens: list[int]
+    score: float = Field(description="The product of each word's probability, given the words before it.")
+    sequence: str
 
 
 class Mask(BaseModel):
@@ -105,6 +135,7 @@ class FillAnswer(BaseModel):
     masks: list[Mask]
     model: str
     truncated: bool = Field(description="Whether the model read only a window around each mask.")
+    fills: list[Fill] | None = Field(default=None, description="With `joint`: whole completions, best first.")
 
 
 class Token(BaseModel):

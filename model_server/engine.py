@@ -14,7 +14,8 @@ from model_server.cache import Cache
 from model_server.metrics import Metrics
 from model_server.model import Model
 from model_server.pacing import Pacer
-from model_server.question import Question
+from model_server.packing import Item
+from model_server.question import Question, Results
 from model_server.scheduler import Lane, Scheduler
 from model_server.text.blanks import split_marked
 
@@ -79,13 +80,21 @@ class Engine:
         return await self.pacer.run(_text_size(request), self._tokenize, request)
 
     async def _compute(self, questions: list[Question], lane: Lane) -> list[bytes]:
-        items = [item for question in questions for item in question.items]
-        results = await self.scheduler.run(lane, self.model, items)
+        """All the questions take each step together, so that their passes share batches."""
+        answers: dict[Question, bytes] = {}
+        results: Results = {}
+        while len(answers) < len(questions):
+            items: list[Item] = []
+            for question in [question for question in questions if question not in answers]:
+                size = (question.answer_chars + question.tokens) // _WRITING_DISCOUNT
+                outcome = await self.pacer.run(size, question.step, results)
+                if isinstance(outcome, bytes):
+                    answers[question] = outcome
+                else:
+                    items += outcome
+            results = await self.scheduler.run(lane, self.model, items)
         self.metrics.queue_seconds.observe(lane.queue_seconds)
-        return [
-            await self.pacer.run(question.answer_chars // _WRITING_DISCOUNT, question.answer, results)
-            for question in questions
-        ]
+        return [answers[question] for question in questions]
 
     def _question(self, value: object) -> Question:
         request = parse_request(FillRequest, value)
@@ -130,8 +139,10 @@ class Engine:
 
 
 def _text_size(request: object) -> int:
-    text = request.get("text") if isinstance(request, dict) else None
-    return len(text) if isinstance(text, str) else 0
+    """About how many characters it takes to tokenize a request that is not yet validated."""
+    text, targets = (request.get(name) if isinstance(request, dict) else None for name in ("text", "targets"))
+    size = len(text) if isinstance(text, str) else 0
+    return size + len(targets) * (size + limits.MAX_TARGET_CHARS) * 4 if isinstance(targets, list) else size
 
 
 @contextmanager

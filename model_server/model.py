@@ -14,7 +14,7 @@ from model_server import probes
 from model_server.backends import load_backend
 from model_server.backends.base import Backend, Floats
 from model_server.packing import Item, Packed, Packer
-from model_server.ranking import Ranking, rank
+from model_server.ranking import Ranking, rank, read
 from model_server.text.tokenizer import Tokenizer
 
 
@@ -54,7 +54,11 @@ class Model:
 
     def run(self, packed: Packed) -> dict[Item, list[Ranking]]:
         return {
-            item: [rank(row, item.top_k, self._never_offered) for row in rows] for item, rows in self._forward(packed)
+            item: [
+                read(row, list(item.wanted)) if item.wanted else rank(row, item.top_k, self._never_offered)
+                for row in rows
+            ]
+            for item, rows in self._forward(packed)
         }
 
     def log_probabilities(self, items: Sequence[Item]) -> list[Floats]:

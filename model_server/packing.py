@@ -19,6 +19,8 @@ class Item:
     ids: Ints
     masks: Sequence[int]
     top_k: int
+    wanted: Sequence[int] = ()
+    """Tokens to score instead of the best `top_k`."""
 
 
 @dataclass(frozen=True)

@@ -2,88 +2,159 @@
 
 import hashlib
 import math
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections.abc import Generator, Iterable, Mapping
 
-import numpy as np
 from pydantic_core import to_json
 
-from anaume.api import Candidate, FillAnswer, FillRequest, Mask
+from anaume import limits
+from anaume.api import Candidate, Fill, FillAnswer, FillRequest, Mask
+from anaume.errors import LimitExceeded
+from model_server import beams
 from model_server.model import Model
 from model_server.packing import Item
 from model_server.ranking import Ranking
+from model_server.targets import Choice, Spelling
 from model_server.text import blanks
-from model_server.text.tokenizer import Piece
+from model_server.text.spelling import spell
+from model_server.windows import Window, windows_around
 
-# About what a candidate's field names, score and token take in JSON.
-_CANDIDATE_CHARS = 100
+Results = Mapping[Item, list[Ranking]]
 
-
-@dataclass(frozen=True)
-class _Window:
-    """The part of the text that the model reads in one pass."""
-
-    item: Item
-    start: int
-    end: int
-    blanks: list[Piece]
+# About what a candidate's field names, score and token take in JSON, and what a word does in a fill.
+_CANDIDATE_CHARS, _WORD_CHARS = 100, 16
+# Spelling a target in a blank is work too, even when it needs no pass of its own.
+_TOKENS_PER_SPELLING = 16
 
 
 class Question:
     def __init__(self, model: Model, request: FillRequest) -> None:
+        """Validates, tokenizes and sizes the request. Its passes are built only as `step` needs them."""
         self.model, self._request = model, request
         self.key = model.identity + hashlib.blake2b(to_json(request, exclude={"model"}), digest_size=16).digest()
         masked = blanks.mask(model.tokenizer, request)
-        pieces, spec = masked.pieces, model.tokenizer.spec
-        width = model.manifest.max_tokens - 2
-        self._truncated = len(pieces) > width
-        masks_by_first: dict[int, list[int]] = {}
-        for index in masked.masks:
-            first = max(0, min(index - width // 2, len(pieces) - width))
-            masks_by_first.setdefault(first, []).append(index)
-        self._windows = []
-        for first, masks in masks_by_first.items():
-            seen = pieces[first : first + width]
-            ids = np.array([spec.start_id, *(piece.id for piece in seen), spec.end_id], np.int64)
-            self._windows.append(
-                _Window(
-                    Item(ids, [index - first + 1 for index in masks], request.top_k),
-                    start=seen[0].start if first else 0,
-                    end=seen[-1].end if first + width < len(pieces) else len(request.text),
-                    blanks=[pieces[index] for index in masks],
+        spellings = self._spell(masked)
+        longest = max((len(ids) for each in spellings for ids in each.values()), default=1)
+        width = model.manifest.max_tokens - 1 - longest
+        self._truncated = len(masked.pieces) > width
+        self._windows = windows_around(masked, len(request.text), width, model.tokenizer.spec)
+        self._masks = [(window, position) for window in self._windows for position in window.blanks]
+        self._choices = [Choice(*mask, each) for mask, each in zip(self._masks, spellings, strict=False)]
+        self.tokens, self.answer_chars = self._size()
+        self._steps: Generator[list[Item], Results, FillAnswer] | None = None
+
+    def step(self, results: Results) -> list[Item] | bytes:
+        """Given the last passes' results, the next passes, or else the answer as JSON."""
+        try:
+            if self._steps is None:
+                self._steps = self._choose() if self._choices else self._predict()
+                return next(self._steps)
+            return self._steps.send(results)
+        except StopIteration as done:
+            return to_json(done.value, exclude_none=True)
+
+    def _spell(self, masked: blanks.Masked) -> list[dict[str, Spelling]]:
+        if not (targets := dict.fromkeys(self._request.targets or ())):
+            return []
+        if len(targets) * len(masked.masks) > limits.MAX_TARGET_PAIRS:
+            raise LimitExceeded(f"Targets times masks is over the limit of {limits.MAX_TARGET_PAIRS:,}.")
+        spellings = [
+            {target: spell(self.model.tokenizer, self._request.text, masked, mask, target) for target in targets}
+            for mask in range(len(masked.masks))
+        ]
+        most = self.model.manifest.max_tokens // 2
+        for target in (target for each in spellings for target, ids in each.items() if len(ids) > most):
+            raise LimitExceeded(f"The target {target!r} has over {most} tokens, half of what the model reads.")
+        return spellings
+
+    def _size(self) -> tuple[int, int]:
+        """The tokens that the model will read, and about how long the answer will be."""
+        top_k = self._request.top_k
+        chars = sum(window.end - window.start + _CANDIDATE_CHARS for window, _ in self._masks)
+        if self._choices:
+            targets = self._choices[0].spellings
+            tokens = sum(choice.tokens + _TOKENS_PER_SPELLING * len(targets) for choice in self._choices)
+            own_chars = _WORD_CHARS * max(map(len, targets)) * len(self._masks)
+            return tokens, min(top_k, len(targets)) * (chars + own_chars)
+        tokens = sum(len(window.ids) for window in self._windows)
+        if self._request.joint:
+            tokens += top_k * sum(len(window.ids) for window, _ in self._masks[1:])
+            # The second term also stands for the candidates that each beam holds at each step.
+            chars += self._windows[-1].end - self._windows[0].start + _WORD_CHARS * top_k * len(self._masks)
+        return tokens, top_k * chars
+
+    def _predict(self) -> Generator[list[Item], Results, FillAnswer]:
+        items = [Item(window.ids, list(window.blanks), self._request.top_k) for window in self._windows]
+        results = yield items
+        rankings = [ranking for item in items for ranking in results[item]]
+        fills = None
+        if self._request.joint:
+            best = yield from beams.search(self._masks, rankings[0], self._request.top_k)
+            fills = [self._fill(beam) for beam in best]
+        labels, written = self.model.tokenizer.labels, self.model.tokenizer.written
+        candidates = (
+            [
+                Candidate(
+                    score=math.exp(value),
+                    token=token,
+                    token_str=labels[token],
+                    sequence=self._sequence(*mask, written(token)),
                 )
+                for token, value in zip(*ranking, strict=True)
+            ]
+            for mask, ranking in zip(self._masks, rankings, strict=True)
+        )
+        return self._answer(candidates, fills)
+
+    def _choose(self) -> Generator[list[Item], Results, FillAnswer]:
+        results = yield [item for choice in self._choices for item in choice.items()]
+        pairs = zip(self._masks, self._choices, strict=True)
+        return self._answer(self._targets(mask, choice, choice.ranked(results)) for mask, choice in pairs)
+
+    def _targets(self, mask: tuple[Window, int], choice: Choice, ranked: list[tuple[str, float]]) -> list[Candidate]:
+        # Relative to the best, since a long target's own probability can underflow.
+        best = ranked[0][1]
+        total = sum(math.exp(value - best) for _, value in ranked)
+        tokenizer = self.model.tokenizer
+        return [
+            Candidate(
+                score=math.exp(value),
+                token=(ids := choice.spellings[target])[0],
+                token_str=target,
+                sequence=self._sequence(
+                    *mask, tokenizer.written(ids[0]) if tokenizer.find(target) == ids[0] else target.strip()
+                ),
+                tokens=list(ids),
+                share=math.exp(value - best) / total,
             )
-        self.items = [window.item for window in self._windows]
-        self.tokens = sum(len(item.ids) for item in self.items)
-        self.answer_chars = request.top_k * sum(
-            len(window.blanks) * (window.end - window.start + _CANDIDATE_CHARS) for window in self._windows
+            for target, value in ranked[: self._request.top_k]
+        ]
+
+    def _sequence(self, window: Window, position: int, word: str) -> str:
+        text, blank = self._request.text, window.blanks[position]
+        return text[window.start : blank.start] + word + text[blank.end : window.end]
+
+    def _fill(self, beam: beams.Beam) -> Fill:
+        text, tokenizer = self._request.text, self.model.tokenizer
+        sequence, done = "", self._windows[0].start
+        for (window, position), token in zip(self._masks, beam.tokens, strict=True):
+            sequence += text[done : window.blanks[position].start] + tokenizer.written(token)
+            done = window.blanks[position].end
+        return Fill(
+            words=[tokenizer.labels[token] for token in beam.tokens],
+            tokens=list(beam.tokens),
+            score=math.exp(beam.log_probability),
+            sequence=sequence + text[done : self._windows[-1].end],
         )
 
-    def answer(self, results: Mapping[Item, list[Ranking]]) -> bytes:
-        """As JSON, which is a small part of the size of the objects."""
+    def _answer(self, candidates: Iterable[list[Candidate]], fills: list[Fill] | None = None) -> FillAnswer:
         masks = [
-            self._mask(window, blank, ranking)
-            for window in self._windows
-            for blank, ranking in zip(window.blanks, results[window.item], strict=True)
+            Mask(start=window.blanks[position].start, end=window.blanks[position].end, candidates=each)
+            for (window, position), each in zip(self._masks, candidates, strict=True)
         ]
-        answer = FillAnswer(
+        return FillAnswer(
             labels=[candidate.token_str for candidate in masks[0].candidates],
             masks=masks,
             model=self.model.manifest.label,
             truncated=self._truncated,
+            fills=fills,
         )
-        return to_json(answer)
-
-    def _mask(self, window: _Window, blank: Piece, ranking: Ranking) -> Mask:
-        text, labels = self._request.text, self.model.tokenizer.labels
-        before, after = text[window.start : blank.start], text[blank.end : window.end]
-        candidates = [
-            Candidate(
-                score=math.exp(log_probability),
-                token=token,
-                token_str=labels[token],
-                sequence=before + self.model.tokenizer.written(token) + after,
-            )
-            for token, log_probability in zip(*ranking, strict=True)
-        ]
-        return Mask(start=blank.start, end=blank.end, candidates=candidates)

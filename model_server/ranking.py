@@ -8,7 +8,7 @@ from model_server.backends.base import Floats, Ints
 
 
 class Ranking(NamedTuple):
-    """One mask's tokens, best first."""
+    """One mask's tokens: the best in order, or those that were asked for."""
 
     ids: list[int]
     log_probabilities: list[float]
@@ -19,7 +19,10 @@ def rank(log_probabilities: Floats, top_k: int, never_offered: Ints) -> Ranking:
     log_probabilities[never_offered] = -np.inf
     count = min(top_k, len(log_probabilities) - len(never_offered))
     best = np.argpartition(log_probabilities, -count)[-count:]
-    best = best[np.lexsort((best, -log_probabilities[best]))]
-    if not np.isfinite(log_probabilities[best]).all():
+    return read(log_probabilities, best[np.lexsort((best, -log_probabilities[best]))].tolist())
+
+
+def read(log_probabilities: Floats, ids: list[int]) -> Ranking:
+    if not np.isfinite(log_probabilities[ids]).all():
         raise FloatingPointError("The backend gave scores that are not finite.")
-    return Ranking(best.tolist(), log_probabilities[best].tolist())
+    return Ranking(ids, log_probabilities[ids].tolist())

@@ -33,6 +33,7 @@ def test_it_traces_and_serves(installed, checkpoint, tmp_path, monkeypatch):
     port = free_port()
     with started([installed, "serve", "bundle", "--port", port, "--model-port", free_port()], port) as service:
         assert len(service.client.post("/invocations", json={"text": "雨が[MASK]"}).json()["labels"]) == 5
+        assert service.status("/ui/app.js") == 200
 
 
 @pytest.mark.parametrize(

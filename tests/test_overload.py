@@ -102,6 +102,17 @@ def test_work_whose_caller_left_never_reaches_the_model(tiers):
     assert model.backend.texts_run == 2
 
 
+@pytest.mark.parametrize("fields", [{"joint": True}, {"targets": ["海。山。川", "山。海。川。雨"]}])
+def test_a_request_of_many_passes_stops_when_its_caller_leaves(tiers, fields):
+    model, gateway = tiers(batch_tokens=8)
+    model.backend.hold()
+    with abandoned(gateway, {"text": "[MASK]雨[MASK][MASK]"} | fields):
+        assert model.backend.entered.wait(30)
+    wait_until(lambda: model.queue.held == 0)
+    model.backend.open.set()
+    assert (gateway.post(request()).status_code, model.backend.texts_run) == (200, 2)
+
+
 @pytest.mark.parametrize("tier", ["gateway", "model server"])
 def test_work_past_its_deadline_never_reaches_the_model(tiers, tier):
     model, gateway = tiers({"ANAUME_REQUEST_TIMEOUT": "0.5"}) if tier == "gateway" else tiers(request_timeout=0.5)

@@ -1,12 +1,18 @@
 """Downloaded models, traced by the command and asked through both tiers."""
 
+import json
+import os
+import re
 import shutil
+import subprocess
+import sys
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import pytest
 
 from anaume.errors import DownloadError
-from benchmarks.services import serving
+from benchmarks.services import ANAUME, clean_environment, serving
 from tests.support.checkpoints import SENTENCES
 from tests.support.reference import MULTILINGUAL, assert_same, expected
 
@@ -62,6 +68,21 @@ def test_answers_equal_the_pipeline_under_mixed_load(client):
 def test_the_word_at_mask_index_is_hidden(client, word):
     answer = fill(client, text=f"日本の首都は東{word}です。", mask_index=8)
     assert_same(answer, expected(MULTILINGUAL, "日本の首都は東[MASK]です。"))
+
+
+def test_the_readmes_examples(client):
+    readme = (
+        (Path(__file__).parents[1] / "README.md").read_text().replace("http://127.0.0.1:8080", str(client.base_url))
+    )
+    env = clean_environment({"ANAUME_URL": str(client.base_url), "PATH": f"{Path(ANAUME).parent}:{os.environ['PATH']}"})
+    commands = re.findall(r"^(?:curl|anaume fill) .*", readme, re.MULTILINE)
+    outputs = [subprocess.check_output(command, shell=True, env=env, text=True) for command in commands]
+    assert json.loads(outputs[0])["labels"][0] == "京"
+    assert len(outputs) > 1
+    assert all("bert-base-multilingual-cased:1" in output for output in outputs)
+    (program,) = re.findall(r"```python\n(.*?)```", readme, re.DOTALL)
+    printed = subprocess.check_output([sys.executable, "-c", program], text=True)
+    assert printed.splitlines() == re.findall(r"  # (.*)", program)
 
 
 def test_the_default_model_gives_the_published_answer(anaume, tmp_path):

@@ -17,12 +17,12 @@ from anaume.http.app import create_base_app, route_paths, traces_wanted
 from anaume.http.envelope import Envelope
 from anaume.http.openapi import FILL_ROUTE, TOKENIZE_ROUTE, error_responses
 from anaume.settings import GatewaySettings
-from web_server import metrics
+from web_server import metrics, playground
 from web_server.forwarding import Forwarder, RefuseEarly, relay
 from web_server.keys import Keys, RequireKey
 from web_server.upstream import Upstream, pooled_transport
 
-_OPEN_PATHS = frozenset({"/", "/ping", "/docs", "/openapi.json"})
+_OPEN_PATHS = frozenset({"/", "/ping", "/docs", "/openapi.json", *playground.PATHS})
 # /ping promises an answer within a second.
 _PING_SECONDS, _REPORT_SECONDS = 0.9, 5
 _UP = """\
@@ -81,6 +81,7 @@ def create_app(
         ours = metrics.render(registry, metrics_folder) + _UP.format(bool(theirs)).encode()
         return Response(ours + theirs, media_type=CONTENT_TYPE_LATEST)
 
+    playground.add_routes(app)
     # Innermost first.
     app.add_middleware(RefuseEarly, upstream, {"/invocations", "/tokenize"})
     if settings.api_keys:

@@ -28,6 +28,8 @@ _FILL_EXAMPLES = {
     "A token's position": {"text": _SENTENCE, "mask_index": 7},
     "A span of characters": {"text": _SENTENCE, "span": [7, 9], "top_k": 3},
     "Several masks": {"text": "[MASK]で[MASK]を買う"},
+    "Your own candidates": {"text": "それは[MASK]な結果だった。", "targets": ["以外", "意外"]},
+    "Several masks together": {"text": "[MASK][MASK]へ行く", "joint": True},
     "An array": [{"text": "空は[MASK]。"}, {"text": "Paris is the [MASK] of France."}],
 }
 

@@ -42,6 +42,10 @@ class Tokenizer:
 
                 self.split = MecabSplitter(spec.mecab, self._library)
 
+    def find(self, spelling: str) -> int | None:
+        token_id: int | None = self._library.token_to_id(spelling)
+        return token_id
+
     def spelling(self, token_id: int) -> str:
         """The token as the vocabulary writes it."""
         return self._library.id_to_token(token_id) or self.labels[token_id]

@@ -46,10 +46,11 @@ def _mecab(dictionary, **more):
     } | more
 
 
+_SWALLOWS_SPACE = {"__type": "AddedToken", "content": "<mask>", "lstrip": True, "normalized": False, "special": True}
 KINDS = {
     "bert": ("bert", {"tokenizer_class": "BertTokenizer", "do_lower_case": False}),
     "distilbert": ("distilbert", {"tokenizer_class": "DistilBertTokenizer", "do_lower_case": True}),
-    "roberta": ("roberta", {"tokenizer_class": "RobertaTokenizer"}),
+    "roberta": ("roberta", {"tokenizer_class": "RobertaTokenizer", "mask_token": _SWALLOWS_SPACE}),
     "xlm-roberta": ("xlm-roberta", {"tokenizer_class": "XLMRobertaTokenizer"}),
     "ipadic": ("bert", _mecab("ipadic")),
     "unidic-lite": ("bert", _mecab("unidic_lite", do_lower_case=True)),

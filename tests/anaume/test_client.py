@@ -1,0 +1,99 @@
+import asyncio
+import inspect
+import json
+import re
+import subprocess
+import sys
+import time
+from email.utils import formatdate
+
+import httpx
+import pytest
+
+import anaume
+from benchmarks.services import free_port
+
+pytestmark = pytest.mark.anyio
+REFUSAL = {"error": "Full.", "code": "overloaded", "request_id": "id"}
+
+
+async def done(value):
+    return await value if inspect.isawaitable(value) else value
+
+
+@pytest.fixture(params=[anaume.Client, anaume.AsyncClient])
+def kind(request):
+    return request.param
+
+
+@pytest.fixture
+def waits(monkeypatch):
+    seconds, real_sleep = [], asyncio.sleep
+    monkeypatch.setattr(time, "sleep", seconds.append)
+    monkeypatch.setattr(asyncio, "sleep", lambda wait: seconds.append(wait) or real_sleep(0))
+    return seconds
+
+
+async def test_every_call_against_the_real_service(kind, service):
+    client = kind(f"{service.url}/invocations")
+    answer = await done(client.fill("雨が海", span=(2, 3), top_k=2))
+    assert isinstance(answer, anaume.FillAnswer)
+    many = await done(client.fill_many(["雨が[MASK]", {"text": "雨が海", "mask_index": 3, "targets": ["山"]}]))
+    assert (many[0].labels[:2], many[1].masks[0].candidates[0].share) == (answer.labels, 1)
+    assert [token.token for token in await done(client.tokenize("雨が海"))] == ["雨", "が", "海"]
+    assert (await done(client.info())).models[0].name == "ipadic"
+    with pytest.raises(anaume.ServiceError, match="lone surrogate") as refused:
+        await done(client.fill("\ud800[MASK]"))
+    assert (refused.value.status, refused.value.code, len(refused.value.request_id)) == (422, "invalid_request", 24)
+    await done(client.close())
+
+
+async def test_retries_honour_retry_after(kind, respx_mock, waits):
+    later = formatdate(time.time() + 21, usegmt=True)
+    route = respx_mock.get("http://service.test/prefix/info", headers={"authorization": "Bearer key"})
+    route.side_effect = [
+        httpx.Response(429, json=REFUSAL, headers={"retry-after": "7"}),
+        httpx.ConnectError,
+        httpx.Response(503, headers={"retry-after": later}),
+        httpx.Response(200, json={"version": "9", "models": [], "added_later": 1}),
+    ]
+    assert (await done(kind("http://service.test/prefix", api_key="key").info())).version == "9"
+    assert [low <= wait <= high for wait, (low, high) in zip(waits, [(7, 9), (0.5, 1), (15, 27)], strict=True)] == [
+        True
+    ] * 3
+
+
+@pytest.mark.parametrize(
+    ("response", "calls", "code"),
+    [
+        (httpx.Response(429, json=REFUSAL), 3, "overloaded"),
+        (httpx.Response(429, json=REFUSAL, headers={"retry-after": "3600"}), 1, "overloaded"),
+        (httpx.Response(504, json=REFUSAL | {"code": "deadline_exceeded"}), 1, "deadline_exceeded"),
+        (httpx.Response(200, text="<html>"), 1, "unexpected_answer"),
+        (httpx.ReadTimeout("slow"), 1, "unreachable"),
+        (httpx.ConnectError("refused"), 3, "unreachable"),
+    ],
+)
+async def test_when_it_gives_up(kind, respx_mock, waits, response, calls, code):
+    route = respx_mock.post("http://service.test/invocations").mock(side_effect=[response] * 3)
+    with pytest.raises(anaume.ServiceError) as failure:
+        await done(kind("http://service.test", retries=2).fill("[MASK]"))
+    assert (route.call_count, failure.value.code) == (calls, code)
+
+
+def test_the_public_names_import_with_no_server_or_ml_library():
+    script = (
+        "import sys; from anaume import *; print({'numpy', 'torch', 'fastapi'} & set(sys.modules), Client.__name__)"
+    )
+    assert subprocess.check_output([sys.executable, "-c", script]) == b"set() Client\n"
+
+
+def test_the_fill_command(request, service):
+    run = request.getfixturevalue("anaume")
+    text = "[bold]雨が[MASK][MASK]"
+    as_json = run("fill", text, "--joint", "--json", env={"ANAUME_URL": service.url})
+    assert json.loads(as_json.stdout) == service.client.post("/invocations", json={"text": text, "joint": True}).json()
+    table = run("fill", "[bold]雨が海", "--span", 8, 9, "--target", "山", "--url", service.url)
+    assert re.search(r"山 +100.0% +█{20} +\[bold\]雨が山", table.stdout)
+    absent = run("fill", text, "--url", f"http://127.0.0.1:{free_port()}")
+    assert (absent.returncode, "Is anaume running there?" in absent.stderr) == (1, True)
