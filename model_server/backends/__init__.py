@@ -1,6 +1,7 @@
 """Chooses a bundle's backend. Each is imported on demand, since an installation holds only its own."""
 
 import logging
+import os
 from pathlib import Path
 
 from anaume.errors import BundleError, NoAccelerator
@@ -10,6 +11,9 @@ from anaume.settings import EngineSettings
 from model_server.backends.base import ONNX_FILE, TORCHSCRIPT_FILE, Backend
 
 log = logging.getLogger(__name__)
+
+# ONNX Runtime reports to its makers unless this is set before it loads.
+os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
 
 
 def load_backend(folder: Path, manifest: Manifest, settings: EngineSettings) -> tuple[Backend, str | None]:

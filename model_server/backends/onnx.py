@@ -50,7 +50,6 @@ def _signed_weights_overflow(test_graph: Path) -> bool:
 
 
 def _open(graph: Path, threads: int, unsigned: bool = False) -> Any:
-    onnxruntime.disable_telemetry_events()
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = threads
     options.log_severity_level = 3
