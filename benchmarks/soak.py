@@ -18,10 +18,13 @@ from benchmarks.workload import add_workload_flags, make_workload
 OVERLOAD_SECONDS = 60
 
 
-def overload(model: str, corpus: Path, scratch: Path) -> None:
+def overload(model: str, corpus: Path, replicas: str, scratch: Path) -> None:
     cases = make_workload(model, corpus, 128, 0).sentences
     subprocess.run([ANAUME, "trace", model, "--out", scratch / "real"], check=True)
-    with serving(scratch / "real", ANAUME_CACHE_SIZE="0") as service, ThreadPoolExecutor() as pool:
+    with (
+        serving(scratch / "real", ANAUME_CACHE_SIZE="0", ANAUME_REPLICAS=replicas) as service,
+        ThreadPoolExecutor() as pool,
+    ):
         url = f"{service.url}/invocations"
         peak = max(with_clients(url, cases, clients, 15).rate for clients in (32, 128))
         flood = pool.submit(at_rate, url, cases, 10 * peak, OVERLOAD_SECONDS)
@@ -34,9 +37,8 @@ def overload(model: str, corpus: Path, scratch: Path) -> None:
         # A shared machine's speed drifts, so the peak is taken on both sides of the flood.
         peaks = peak, max(with_clients(url, cases, clients, 15).rate for clients in (32, 128))
     goodput = sum(moment <= OVERLOAD_SECONDS for moment in run.finished) / OVERLOAD_SECONDS
-    print(
-        f"Peak {peaks[0]:.1f} answers/s before and {peaks[1]:.1f} after. Offered {10 * peak:.0f}/s for {OVERLOAD_SECONDS} s:"
-    )
+    print(f"Peak {peaks[0]:.1f} answers/s before and {peaks[1]:.1f} after.")
+    print(f"Offered {10 * peak:.0f}/s for {OVERLOAD_SECONDS} s:")
     print(f"  goodput {goodput:.1f}/s, {2 * goodput / sum(peaks):.0%} of the peaks' mean")
     print(f"  statuses {sorted(set(run.statuses))}")
     print(f"  /ping: statuses {sorted({str(status) for status, _ in pings})}, slowest {max(s for _, s in pings):.3f} s")
@@ -68,11 +70,12 @@ def memory(scratch: Path) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     add_workload_flags(parser)
+    parser.add_argument("--replicas", default="1", help="ANAUME_REPLICAS, for the overload")
     parser.add_argument("--only", choices=["overload", "memory"])
     arguments = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch:
         if arguments.only != "memory":
-            overload(arguments.model, arguments.corpus, Path(scratch))
+            overload(arguments.model, arguments.corpus, arguments.replicas, Path(scratch))
         if arguments.only != "overload":
             memory(Path(scratch))
 

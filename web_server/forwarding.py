@@ -1,5 +1,7 @@
 """Passes a request to the model server, and its answer back, without parsing either."""
 
+import asyncio
+import time
 from collections.abc import Collection
 
 import httpx
@@ -17,6 +19,7 @@ _REQUEST_HEADERS = ("content-type", "content-encoding")
 _RESPONSE_HEADERS = ("content-type", "retry-after", "server-timing")
 # The model server bounds what it has admitted. This bounds what a worker holds on the way there and back.
 _MAX_HELD_BYTES = 32 * MAX_BODY_BYTES
+_AWAKE_SECONDS, _NAP_SECONDS = 0.003, 0.05
 
 
 class Forwarder:
@@ -48,15 +51,28 @@ class Forwarder:
 
 
 class RefuseEarly:
-    """Repeats the model server's refusal ahead of routing, which would double the cost of saying no."""
+    """Repeats the model server's refusal, at the least cost to a model that shares these cores."""
 
     def __init__(self, app: ASGIApp, upstream: Upstream, paths: Collection[str]) -> None:
         self._app, self._upstream, self._paths = app, upstream, paths
+        self._nap_due = False
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        if scope["type"] == "http" and scope["path"] in self._paths:
-            self._upstream.check_room()
+        if scope["type"] == "http" and scope["path"] in self._paths and self._upstream.pause_left > 0:
+            if not self._nap_due:
+                self._nap_due = True
+                asyncio.get_running_loop().call_later(_AWAKE_SECONDS, self._nap)
+            raise Overloaded(self._upstream.backlog)
         await self._app(scope, receive, send)
+
+    def _nap(self) -> None:
+        """Blocks the loop on purpose, so that a flood is read in groups.
+
+        Waking for each request costs several times as much, and callers that retry with no pause
+        would take a whole core. The pause is a small part of what accepted requests wait anyway.
+        """
+        time.sleep(max(0, min(_NAP_SECONDS, self._upstream.pause_left)))
+        self._nap_due = False
 
 
 def relay(response: httpx.Response) -> Response:

@@ -9,7 +9,7 @@ import httpx
 from httpx_aiohttp import AiohttpTransport
 from opentelemetry import propagate
 
-from anaume.errors import Overloaded, Unavailable
+from anaume.errors import Unavailable
 from anaume.http.listen import POOL_KEEP_ALIVE
 from anaume.http.responses import BACKLOG_HEADER
 from anaume.logs import request_id
@@ -33,11 +33,12 @@ class Upstream:
         self._endpoint, self._traced = httpx.URL(endpoint), traced
         self._urls = {"inferences": self._endpoint}
         self._client = httpx.AsyncClient(transport=transport, trust_env=False)
-        self._paused_until = self._backlog = 0.0
+        self._paused_until = self.backlog = 0.0
 
-    def check_room(self) -> None:
-        if time.monotonic() < self._paused_until:
-            raise Overloaded(self._backlog)
+    @property
+    def pause_left(self) -> float:
+        """For how many more seconds the model server can be taken to be full."""
+        return self._paused_until - time.monotonic()
 
     async def send(
         self, method: str, route: str, body: bytes = b"", headers: Mapping[str, str] | None = None
@@ -52,8 +53,8 @@ class Upstream:
         request = httpx.Request(method, self._urls[route], content=body, headers=sent, extensions=timeout)
         response = await self._send_with_one_retry(request)
         if backlog := response.headers.get(BACKLOG_HEADER):
-            self._backlog = float(backlog)
-            self._paused_until = time.monotonic() + min(_LONGEST_PAUSE, self._backlog * _PAUSE_SHARE)
+            self.backlog = float(backlog)
+            self._paused_until = time.monotonic() + min(_LONGEST_PAUSE, self.backlog * _PAUSE_SHARE)
         return response
 
     async def close(self) -> None:
