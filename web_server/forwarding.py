@@ -55,15 +55,22 @@ class RefuseEarly:
 
     def __init__(self, app: ASGIApp, upstream: Upstream, paths: Collection[str]) -> None:
         self._app, self._upstream, self._paths = app, upstream, paths
-        self._nap_due = False
+        self._nap_due, self._health_checks = False, 0
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        if scope["type"] == "http" and scope["path"] in self._paths and self._upstream.pause_left > 0:
+        if scope.get("path") == "/ping":
+            self._health_checks += 1
+            try:
+                await self._app(scope, receive, send)
+            finally:
+                self._health_checks -= 1
+        elif scope.get("path") in self._paths and self._upstream.pause_left > 0:
             if not self._nap_due:
                 self._nap_due = True
                 asyncio.get_running_loop().call_later(_AWAKE_SECONDS, self._nap)
             raise Overloaded(self._upstream.backlog)
-        await self._app(scope, receive, send)
+        else:
+            await self._app(scope, receive, send)
 
     def _nap(self) -> None:
         """Blocks the loop on purpose, so that a flood is read in groups.
@@ -71,7 +78,8 @@ class RefuseEarly:
         Waking for each request costs several times as much, and callers that retry with no pause
         would take a whole core. The pause is a small part of what accepted requests wait anyway.
         """
-        time.sleep(max(0, min(_NAP_SECONDS, self._upstream.pause_left)))
+        if not self._health_checks:
+            time.sleep(max(0, min(_NAP_SECONDS, self._upstream.pause_left)))
         self._nap_due = False
 
 
