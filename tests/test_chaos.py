@@ -26,8 +26,19 @@ class Callers:
 
     async def call_until_stopped(self, seed):
         chooser = random.Random(seed)
-        async with aiohttp.ClientSession(self.service.url, timeout=aiohttp.ClientTimeout(30)) as session:
-            while self.service.process.poll() is None:
+        told_to_leave = asyncio.Event()
+
+        # As a load balancer would. A connection made in the instant that the port closes is reset by
+        # the kernel, and is not one that the service accepted.
+        async def heed_the_drain(request, handler):
+            response = await handler(request)
+            if self.phase == "draining" and response.headers.get("connection") == "close":
+                told_to_leave.set()
+            return response
+
+        options = {"timeout": aiohttp.ClientTimeout(30), "middlewares": [heed_the_drain]}
+        async with aiohttp.ClientSession(self.service.url, **options) as session:
+            while self.service.process.poll() is None and not told_to_leave.is_set():
                 try:
                     outcome = await chooser.choices([self.ask, self.ask_badly, self.hang_up], [8, 1, 1])[0](
                         session, chooser

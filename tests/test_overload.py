@@ -234,6 +234,15 @@ def test_sigterm_answers_what_was_accepted(tiers):
     assert gateway.process.wait(30) == 0
 
 
+def test_a_connection_accepted_just_before_the_port_closes_is_answered(tiers):
+    _, gateway = tiers()
+    with socket.create_connection(("127.0.0.1", gateway.port), timeout=30) as sock:
+        gateway.process.terminate()
+        wait_until(lambda: not_listening(gateway.url))
+        sock.sendall(b"GET / HTTP/1.1\r\nHost: test\r\n\r\n")
+        assert sock.recv(12) == b"HTTP/1.1 200"
+
+
 def test_what_outlasts_the_drain_gets_a_503(tiers):
     model, gateway = tiers({"ANAUME_DRAIN_TIMEOUT": "1"})
     call = occupy(model, gateway)
@@ -244,7 +253,7 @@ def test_what_outlasts_the_drain_gets_a_503(tiers):
 
 def not_listening(url):
     try:
-        httpx.get(url, timeout=1, trust_env=False)
+        httpx.get(url, timeout=1, trust_env=False, verify=False)
     except httpx.TransportError:
         return True
     return False

@@ -8,6 +8,7 @@ from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 from anaume.limits import MAX_HEADER_BYTES
 
 _STALL_SECONDS = 15
+_FIRST_REQUEST_SECONDS = 1
 
 
 class Connection(HttpToolsProtocol):
@@ -40,6 +41,12 @@ class Connection(HttpToolsProtocol):
     def on_message_complete(self) -> None:
         self._head_bytes = 0
         super().on_message_complete()
+
+    def shutdown(self) -> None:
+        if getattr(self, "cycle", None) is None:  # Just accepted: its request is on the way, or not yet read.
+            self.loop.call_later(_FIRST_REQUEST_SECONDS, super().shutdown)
+        else:
+            super().shutdown()
 
     def pause_writing(self) -> None:
         super().pause_writing()
