@@ -1,0 +1,1 @@
+"""Files in, files out: the engine with no HTTP."""
