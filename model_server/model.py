@@ -12,7 +12,7 @@ from anaume.manifest import Manifest, Verification, read_manifest
 from anaume.settings import EngineSettings
 from model_server import probes
 from model_server.backends import load_backend
-from model_server.backends.base import Backend, Floats
+from model_server.backends.base import BEST_FEW, Backend, Floats
 from model_server.packing import Item, Packed, Packer
 from model_server.ranking import Ranking, rank, read
 from model_server.text.tokenizer import Tokenizer
@@ -52,6 +52,10 @@ class Model:
     def concurrency(self) -> int:
         return self.backend.concurrency
 
+    @property
+    def spare(self) -> int:
+        return self.backend.spare
+
     def run(self, packed: Packed) -> dict[Item, list[Ranking]]:
         return {
             item: [
@@ -62,10 +66,8 @@ class Model:
         }
 
     def log_probabilities(self, items: Sequence[Item]) -> list[Floats]:
-        """Whole distributions, [masks, vocabulary] an item, through the packer but with no queue."""
-        results: dict[Item, Floats] = {}
-        while waiting := [item for item in items if item not in results]:
-            results.update(self._forward(self.packer.pack(waiting)))
+        """Distributions, [masks, vocabulary] an item, through the packer but with no queue."""
+        results = {item: rows for packed in self.packer.pack_all(items) for item, rows in self._forward(packed)}
         return [results[item] for item in items]
 
     def self_check(self, thorough: bool = False) -> Verification:
@@ -77,14 +79,12 @@ class Model:
         for shapes in [[shape] for shape in self.backend.shapes] or [[]]:
             packer = Packer(shapes, self.packer.capacity)
             fitting = [probe for probe in self.probes if not shapes or len(probe.ids) <= shapes[0][1]]
-            waiting = {probe.item(): probe for probe in (fitting if thorough else probes.for_start_up(fitting))}
-            while waiting:
-                packed = packer.pack(list(waiting))
+            chosen = {probe.item(): probe for probe in (fitting if thorough else probes.for_start_up(fitting))}
+            for packed in packer.pack_all(list(chosen)):
                 for _ in range(self.concurrency):
-                    results = [(waiting[item], rows) for item, rows in self._forward(packed)]
+                    results = [(chosen[item], rows) for item, rows in self._forward(packed)]
                     probes.check_scores(results, self.backend.precision, self.folder)
                     yield from results
-                waiting = {item: probe for item, probe in waiting.items() if item not in packed.items}
 
     def info(self) -> ModelInfo:
         manifest = self.manifest
@@ -108,7 +108,7 @@ class Model:
 
     def _forward(self, packed: Packed) -> Iterator[tuple[Item, Floats]]:
         batch = packed.batch(self.manifest.tokenizer.pad_id)
-        output = self.backend.run(batch)
+        output = self.backend.run(batch, all(item.top_k <= BEST_FEW and not item.wanted for item in packed.items))
         if output.shape != (len(batch.masked), self.manifest.vocabulary_size):
             raise ValueError(f"The backend gave shape {output.shape} for {len(batch.masked)} masks.")
         start = 0

@@ -1,6 +1,6 @@
 """Fits many texts into the rows of one batch."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -72,6 +72,12 @@ class Packer:
         taken.sort(key=lambda item: len(item.ids), reverse=True)
         rows = _first_fit(taken, len(taken), len(taken[0].ids))
         return Packed(rows, (len(rows), len(taken[0].ids)))
+
+    def pack_all(self, items: Sequence[Item]) -> Iterator[Packed]:
+        while items:
+            yield (packed := self.pack(items))
+            taken = set(packed.items)
+            items = [item for item in items if item not in taken]
 
     def _merit(self, packed: Packed) -> tuple[float, int]:
         """Of the shapes that are well filled, the one that takes most; failing that, the fullest."""

@@ -20,6 +20,8 @@ log = logging.getLogger(__name__)
 
 # However large a request is, it holds this part of the queue at most, and is fed through that.
 _LARGEST_SHARE = 1 / 8
+# This part of a batch, waiting, is a backlog.
+_BACKLOG = 3 / 4
 
 
 class Runner(Protocol):
@@ -27,6 +29,9 @@ class Runner(Protocol):
 
     @property
     def concurrency(self) -> int: ...
+
+    @property
+    def spare(self) -> int: ...
 
     def run(self, packed: Packed) -> dict[Item, list[Ranking]]: ...
 
@@ -68,6 +73,7 @@ class _Flight:
     runner: Runner
     packed: Packed
     owners: dict[Item, _Call]
+    spare: bool
     started: float = field(default_factory=time.monotonic)
 
 
@@ -140,15 +146,25 @@ class Scheduler:
             first = next(iter(self._turns))
             if first.done.done():  # Cancelled, and its task has yet to notice.
                 del self._turns[first]
-            elif len(self._flights) < first.runner.concurrency:
-                self._start(first.runner)
+            elif sum(not flight.spare for flight in self._flights) < first.runner.concurrency:
+                self._start(first.runner, spare=False)
+            elif self._spare_pays(first.runner):
+                self._start(first.runner, spare=True)
             else:
                 return
 
-    def _start(self, runner: Runner) -> None:
+    def _spare_pays(self, runner: Runner) -> bool:
+        """Only under a backlog: a few requests are answered sooner by waiting for all the threads."""
+        if len(self._flights) >= runner.concurrency + runner.spare:
+            return False
+        if any(flight.runner is not runner for flight in self._flights):
+            return False
+        return sum(len(item.ids) for item in self._offer(runner)) >= runner.packer.capacity * _BACKLOG
+
+    def _start(self, runner: Runner, spare: bool) -> None:
         offered = self._offer(runner)
         packed = runner.packer.pack(list(offered))
-        flight = _Flight(runner, packed, {item: offered[item] for item in packed.items})
+        flight = _Flight(runner, packed, {item: offered[item] for item in packed.items}, spare)
         for item, call in flight.owners.items():
             call.waiting.remove(item)
         for call in dict.fromkeys(flight.owners.values()):
@@ -190,7 +206,7 @@ class Scheduler:
                 self._fail(call, InferenceFailed("The model failed on this request's batch; retry."))
         else:
             self.failing.discard(flight.runner)
-            cost = seconds / flight.packed.tokens / flight.runner.concurrency
+            cost = seconds / flight.packed.tokens / max(flight.runner.concurrency, len(self._flights) + 1)
             self._seconds_per_token += (cost - self._seconds_per_token) / 4
             self._on_batch(flight.runner, flight.packed, seconds)
             for item, call in flight.owners.items():

@@ -94,7 +94,7 @@ def test_two_calls_are_in_flight_on_each_core(compiled):
     backend = NeuronBackend(host, {(1, 32): [on_core(0), on_core(1)]}, threads=1)
     batch = Packer(backend.shapes, 0).pack([Item(np.arange(5), [1], 5)]).batch(0)
     with ThreadPoolExecutor(backend.concurrency) as pool:
-        list(pool.map(backend.run, [batch] * 4))
+        list(pool.map(backend.run, [batch] * 4, [True] * 4))
     assert sorted(cores_used) == [0, 0, 1, 1]
 
 

@@ -1,9 +1,10 @@
-"""The encoder's operations as ONNX nodes, and the ONNX target.
+"""The encoder's operations as ONNX nodes.
 
 The graph is written directly and not exported from torch. That places ONNX Runtime's fused operators
 for certain, and streams the weights to a file that the runtime can map.
 """
 
+import itertools
 from collections.abc import Callable
 from functools import cached_property
 from pathlib import Path
@@ -13,7 +14,7 @@ import numpy as np
 from numpy.typing import NDArray
 from onnx import GraphProto, NodeProto, TensorProto, helper, numpy_helper
 
-from model_server.backends.base import ONNX_FILE, Batch
+from model_server.backends.base import ONNX_FILE, ONNX_OUTPUT, Batch
 from tracing.encoder import MASKED_SCORE, Activation, Encoder, whole_model
 
 _WEIGHTS_FILE = "weights.bin"
@@ -29,11 +30,31 @@ class Graph:
         self._file = weights_file
         self._nodes: list[NodeProto] = []
         self._constants: dict[str, TensorProto] = {}
+        self._flags: list[str] = []
+        self._numbers = itertools.count()
 
     def node(self, operator: str, *inputs: str, **attributes: Any) -> str:
-        output = f"{operator}_{len(self._nodes)}"
-        self._nodes.append(helper.make_node(operator, inputs, [output], output, **attributes))
-        return output
+        return self.node_with_outputs(1, operator, *inputs, **attributes)[0]
+
+    def node_with_outputs(self, count: int, operator: str, *inputs: str, **attributes: Any) -> list[str]:
+        outputs = [f"{operator}_{next(self._numbers)}" for _ in range(count)]
+        self._nodes.append(helper.make_node(operator, inputs, outputs, outputs[0], **attributes))
+        return outputs
+
+    def flag(self, name: str) -> str:
+        """A true-or-false input."""
+        self._flags.append(name)
+        return name
+
+    def either(self, condition: str, then: Callable[[], str], otherwise: Callable[[], str]) -> str:
+        """Only the nodes of the chosen branch run."""
+        return self.node("If", condition, then_branch=self._branch(then), else_branch=self._branch(otherwise))
+
+    def _branch(self, build: Callable[[], str]) -> GraphProto:
+        start = len(self._nodes)
+        result = helper.make_tensor_value_info(build(), TensorProto.FLOAT, None)
+        nodes, self._nodes = self._nodes[start:], self._nodes[:start]
+        return helper.make_graph(nodes, result.name, [], [result])
 
     def constant(self, name: str, array: NDArray[Any]) -> str:
         if name in self._constants:
@@ -67,7 +88,8 @@ class Graph:
             )
             for name in Batch._fields
         ]
-        output = helper.make_tensor_value_info("log_probabilities", TensorProto.FLOAT, ["masks", None])
+        inputs += [helper.make_tensor_value_info(name, TensorProto.BOOL, []) for name in self._flags]
+        output = helper.make_tensor_value_info(ONNX_OUTPUT, TensorProto.FLOAT, ["masks", None])
         nodes = [*self._nodes, helper.make_node("Identity", [result], [output.name])]
         return serialize(helper.make_graph(nodes, "packed_encoder", inputs, [output], list(self._constants.values())))
 
@@ -163,12 +185,15 @@ class OnnxOps:
         return self._attention(self._unsqueeze(query, 0), self._unsqueeze(key, 0), self._unsqueeze(value, 0), bias)
 
     def decode(self, x: str) -> str:
+        return self._node("LogSoftmax", self._logits(x))
+
+    def _logits(self, x: str) -> str:
         # With the table on the left, the runtime reads it where it lies instead of packing a second copy.
         logits = self._node("Transpose", self._node("Gemm", self._weight(self._encoder.decoder), x, transB=1))
-        return self._node("LogSoftmax", self._node("Add", logits, self._weight("decoder.bias")))
+        return self._node("Add", logits, self._weight("decoder.bias"))
 
 
-def write_onnx(encoder: Encoder, folder: Path, ops: Callable[[Encoder, Graph], OnnxOps] = OnnxOps) -> None:
+def write_onnx(encoder: Encoder, folder: Path, ops: Callable[[Encoder, Graph], OnnxOps]) -> None:
     with (folder / _WEIGHTS_FILE).open("wb") as weights_file:
         graph = Graph(weights_file)
         result = whole_model(ops(encoder, graph), encoder)

@@ -69,12 +69,8 @@ def quantize(encoder: Encoder, items: Sequence[Item]) -> dict[str, Int8Linear]:
 
 
 def torch_batches(items: Sequence[Item]) -> Iterator[list[Tensor]]:
-    waiting = list(items)
-    while waiting:
-        packed = Packer([], _BATCH_TOKENS).pack(waiting)
+    for packed in Packer([], _BATCH_TOKENS).pack_all(items):
         yield [torch.from_numpy(array) for array in packed.batch(pad_id=0)]
-        taken = set(packed.items)
-        waiting = [item for item in waiting if item not in taken]
 
 
 class _Moments:

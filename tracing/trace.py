@@ -79,8 +79,8 @@ def trace(
     lines = calibration.read_lines(options.calibration or calibration.BUILT_IN) if in_int8 else []
     if options.target == "onnx":
         with needs_extra("trace", "Tracing for onnx"):
-            from tracing.onnx_graph import write_onnx
             from tracing.onnx_int8 import write_int8_onnx
+            from tracing.onnx_shortlist import write_fp32_onnx
     sdk = import_sdk(options.target) if on_neuron else None
     settings = load_settings(EngineSettings, device="cpu", require_accelerator=False)
     torch.set_num_threads(settings.threads)
@@ -107,7 +107,7 @@ def trace(
             sentences = calibration.split(lines, tokenizer, max_tokens)
             write_int8_onnx(encoder, folder, quantize(encoder, sentences.calibration))
         elif options.target == "onnx":
-            write_onnx(encoder, folder)
+            write_fp32_onnx(encoder, folder)
         else:
             write_torchscript(encoder, folder)
         write_probes(folder, [reference.probe for reference in references])

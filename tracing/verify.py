@@ -2,7 +2,7 @@
 
 import random
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -75,12 +75,14 @@ def _reference(model: Any, text: str | None, ids: list[int], positions: list[int
 
 
 def verify(model: Model, references: Sequence[Reference]) -> Verification:
-    """Every probe runs alone and packed with the others, and its whole distribution is compared."""
+    """Every probe runs alone, packed with the others, and with no shortlist. Whole distributions are compared."""
     items = [reference.probe.item() for reference in references]
     alone = [model.log_probabilities([item])[0] for item in items]
-    results = list(zip([*references] * 2, alone + model.log_probabilities(items), strict=True))
+    packed = model.log_probabilities(items)
+    every_token = model.log_probabilities([replace(item, top_k=model.manifest.vocabulary_size) for item in items])
+    results = list(zip([*references] * 3, alone + packed + every_token, strict=True))
     figures = measure((reference.probe, rows) for reference, rows in results)
-    figures.masks //= 2
+    figures.masks //= 3
     figures.max_score_error = float(
         np.max([np.abs(np.exp(rows) - np.exp(reference.log_probabilities)).max() for reference, rows in results])
     )

@@ -10,6 +10,8 @@ from anaume.manifest import Precision, Shape
 ONNX_FILE = "model.onnx"
 OVERFLOW_FILE = "overflow.onnx"
 TORCHSCRIPT_FILE = "model.pt"
+SHORTLIST_INPUT, ONNX_OUTPUT = "shortlist", "log_probabilities"
+BEST_FEW = 100
 
 Ints: TypeAlias = NDArray[np.int64]
 Floats: TypeAlias = NDArray[np.float32]
@@ -40,8 +42,13 @@ class Backend(Protocol):
     """The [rows, length] shapes that it takes; empty when it takes any."""
     concurrency: int
     """How many calls to `run` may be under way at once. That many in a row reach every replica."""
+    spare: int
+    """How many more it can take under a backlog. They raise throughput, and slow the calls under way."""
 
-    def run(self, batch: Batch) -> Floats:
-        """Log-probabilities, [masks, vocabulary]. The caller may overwrite them."""
+    def run(self, batch: Batch, best_only: bool) -> Floats:
+        """Log-probabilities, [masks, vocabulary]. The caller may overwrite them.
+
+        With `best_only`, no more than each mask's best BEST_FEW are read, and the others may be rough.
+        """
 
     def close(self) -> None: ...

@@ -28,7 +28,7 @@ class NeuronBackend:
         self.shapes = list(replicas)
         cores = len(replicas[self.shapes[0]])
         self.device = f"{cores} NeuronCore{'s' * (cores > 1)}"
-        self.concurrency = _CALLS_PER_CORE * cores
+        self.concurrency, self.spare = _CALLS_PER_CORE * cores, 0
         self._threads = max(1, threads // cores)
         self._free_cores: queue.SimpleQueue[int] = queue.SimpleQueue()
         for slot in range(self.concurrency):
@@ -42,7 +42,7 @@ class NeuronBackend:
         }
         return cls(torch.jit.load(str(folder / TORCHSCRIPT_FILE)), replicas, threads)
 
-    def run(self, batch: Batch) -> Floats:
+    def run(self, batch: Batch, best_only: bool) -> Floats:
         token_ids, position_ids, segment_ids, masked = map(torch.from_numpy, batch)
         with inference(self._threads):
             hidden, bias = self._host.before_layers(token_ids, position_ids, segment_ids)

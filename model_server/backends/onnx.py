@@ -8,7 +8,10 @@ import numpy as np
 import onnxruntime
 
 from anaume.manifest import Precision, Shape
-from model_server.backends.base import OVERFLOW_FILE, Batch, Floats
+from model_server.backends.base import ONNX_OUTPUT, OVERFLOW_FILE, SHORTLIST_INPUT, Batch, Floats
+
+# With more masks than this, reading the whole table once for all of them is as cheap.
+_MOST_SHORTLISTS = 8
 
 
 class OnnxBackend:
@@ -18,24 +21,50 @@ class OnnxBackend:
     def __init__(self, graph: Path, precision: Precision, threads: int, replicas: int) -> None:
         self.precision, self.concurrency = precision, min(replicas, threads)
         self.shapes: list[Shape] = []
-        self._idle: queue.SimpleQueue[Any] = queue.SimpleQueue()
         unsigned = precision == "int8" and _signed_weights_overflow(graph.with_name(OVERFLOW_FILE))
-        each, session = threads // self.concurrency, None
-        for _ in range(self.concurrency):
+        each = threads // self.concurrency
+        first = _open(graph, each, unsigned)
+        self._has_shortlist = any(given.name == SHORTLIST_INPUT for given in first.get_inputs())
+        self._idle: queue.SimpleQueue[Any] = queue.SimpleQueue()
+        self._spare: queue.SimpleQueue[Any] = queue.SimpleQueue()
+        for replica in range(self.concurrency):
             # A session of one thread has no pool to fight over, so such replicas share it and its weights.
-            session = session if session and each == 1 else _open(graph, each, unsigned)
+            session = first if replica == 0 or each == 1 else _open(graph, each, unsigned)
             self._idle.put(session)
+            if each > 1:
+                self._spare.put(session)
+        self.spare = self._spare.qsize()
 
-    def run(self, batch: Batch) -> Floats:
-        session = self._idle.get()
+    def run(self, batch: Batch, best_only: bool) -> Floats:
+        inputs: dict[str, Any] = batch._asdict()
+        if self._has_shortlist:
+            inputs[SHORTLIST_INPUT] = np.array(best_only and len(batch.masked) <= _MOST_SHORTLISTS)
         try:
-            log_probabilities: Floats = session.run(None, batch._asdict())[0]
+            home, session = self._idle, self._idle.get(block=not self.spare)
+        except queue.Empty:
+            home, session = self._spare, self._spare.get()
+        try:
+            log_probabilities: Floats = session.run(None, inputs)[0] if home is self._idle else _beside(session, inputs)
         finally:
-            self._idle.put(session)
+            home.put(session)
         return log_probabilities
 
     def close(self) -> None:
-        del self._idle
+        del self._idle, self._spare
+
+
+def _beside(session: Any, inputs: dict[str, Any]) -> Any:
+    """Run on one of the session's own threads, beside the batch that it already has.
+
+    Threads that share a batch wait for each other at every operator, and all stall when one loses its core.
+    With a batch each they do not, and this way needs neither another thread nor another copy of the weights.
+    """
+    outcome: queue.SimpleQueue[tuple[list[Any], str]] = queue.SimpleQueue()
+    session.run_async([ONNX_OUTPUT], inputs, lambda outputs, _, error: outcome.put((outputs, error)), None)
+    outputs, error = outcome.get()
+    if error:
+        raise RuntimeError(error)
+    return outputs[0]
 
 
 def _signed_weights_overflow(test_graph: Path) -> bool:

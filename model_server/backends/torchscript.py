@@ -22,7 +22,7 @@ def inference(threads: int) -> Iterator[None]:
 class TorchScriptBackend:
     name = "torchscript"
     precision: Precision = "fp32"
-    concurrency = 1
+    concurrency, spare = 1, 0
 
     def __init__(self, graph: Path, threads: int, device: str) -> None:
         self.shapes: list[Shape] = []
@@ -35,7 +35,7 @@ class TorchScriptBackend:
             )
         self._module = torch.jit.load(str(graph), map_location=device)
 
-    def run(self, batch: Batch) -> Floats:
+    def run(self, batch: Batch, best_only: bool) -> Floats:
         with inference(self._threads):
             output = self._module(*(torch.from_numpy(array).to(self.device) for array in batch))
         log_probabilities: Floats = output.cpu().numpy()

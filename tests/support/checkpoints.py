@@ -58,11 +58,14 @@ KINDS = {
 }
 
 
-def make_checkpoint(folder, kind, seed=0, **config):
+def make_checkpoint(folder, kind, seed=0, extra_words=0, **config):
     architecture, tokenizer_config = KINDS[kind]
     folder.mkdir(parents=True)
     write = {"roberta": _byte_pairs, "xlm-roberta": _sentencepiece}.get(architecture, _wordpieces)
-    size = write(folder)
+    size = write(folder) + extra_words
+    if extra_words:
+        with (folder / "vocab.txt").open("a") as vocabulary:
+            vocabulary.writelines(f"word{number}\n" for number in range(extra_words))
     (folder / "tokenizer_config.json").write_text(json.dumps(tokenizer_config))
     name, defaults = _MODELS[architecture]
     model_class = getattr(transformers, name)

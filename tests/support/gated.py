@@ -29,11 +29,11 @@ class GatedBackend:
         self.entered.clear()
         self.open.clear()
 
-    def run(self, batch):
+    def run(self, batch, best_only):
         self.batches.append(batch)
         self.entered.set()
         assert self.open.wait(60)
-        output = self._real.run(batch)
+        output = self._real.run(batch, best_only)
         return self.fault(output) if self.fault else output
 
     @property

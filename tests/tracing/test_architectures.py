@@ -1,5 +1,9 @@
+from dataclasses import replace
+
 import pytest
 
+from anaume.settings import EngineSettings
+from model_server.model import Model
 from tests.support.checkpoints import KINDS, make_checkpoint
 from tests.support.engine import ask
 from tests.support.reference import assert_same, expected
@@ -58,3 +62,21 @@ def test_a_candidate_brings_no_space_of_its_own(bundle, kind):
         for candidate in answer["masks"][0]["candidates"]:
             if word := candidate["token_str"].strip():
                 assert candidate["sequence"] == f"The {word} of France"
+
+
+def test_a_large_vocabulary_is_shortlisted_and_every_answer_stays_exact(tmp_path):
+    source = make_checkpoint(tmp_path / "source", "bert", extra_words=20_000, tie_word_embeddings=False)
+    trace(str(source), tmp_path / "out", TraceOptions())
+    assert_matches_pipeline(tmp_path / "out", source)
+    text = TEXTS[2]
+    exact = {each["token_str"]: each["score"] for each in expected(source, text, 20_000)[0]}
+    unlikely = [word for word in exact if word.startswith("word")][-20:]
+    for options in ({"top_k": 100}, {"top_k": 1_000}, {"targets": unlikely, "top_k": 20}):
+        request = {"text": text.replace("[MASK]", " [MASK] "), **options}
+        for candidate in ask(tmp_path / "out", [request])[0]["masks"][0]["candidates"]:
+            assert candidate["score"] == pytest.approx(exact[candidate["token_str"]], rel=2e-4), options
+
+    model = Model.load(tmp_path / "out", EngineSettings())
+    item = model.probes[0].item()
+    shortlisted, whole = (model.log_probabilities([replace(item, top_k=top_k)])[0] for top_k in (5, 1_000))
+    assert abs(shortlisted - whole).max() > 2e-3, "The shortlist was not used, so this test proves nothing."
