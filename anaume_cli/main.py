@@ -10,6 +10,7 @@ import typer
 import anaume
 from anaume.errors import AnaumeError
 from anaume.extras import needs_extra
+from anaume_cli.pack import pack
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
 
@@ -35,7 +36,9 @@ def _root(
 
 @app.command()
 def trace(
-    source: Annotated[str, typer.Argument(help="A Hugging Face Hub name, or a checkpoint's folder.")],
+    source: Annotated[
+        str, typer.Argument(help="A Hugging Face Hub name, a folder, a TorchServe .mar, or MLflow's models:/ URI.")
+    ],
     out: Annotated[Path, typer.Option(help="The bundle's folder.")],
     revision: Annotated[str | None, typer.Option(help="The Hub branch, tag or commit.")] = None,
     target: Annotated[
@@ -54,7 +57,7 @@ def trace(
         typer.Option(help="The dictionary that a MeCab model was trained with."),
     ] = None,
     name: Annotated[str | None, typer.Option(help="The model's name.", show_default="the source's")] = None,
-    version: Annotated[str, typer.Option(help="The model's version.")] = "1",
+    version: Annotated[str | None, typer.Option(help="The model's version.", show_default="the source's, or 1")] = None,
     force: Annotated[bool, typer.Option("--force", help="Replace a bundle already at --out.")] = False,
 ) -> None:
     """Build a verified bundle from a checkpoint."""
@@ -68,6 +71,9 @@ def trace(
 
     options = TraceOptions(revision, target, precision, mecab_dictionary, name, version, force, shapes, calibration)
     print_traced(trace(source, out, options, steps.start), out, steps.elapsed)
+
+
+app.command()(pack)
 
 
 @app.command()

@@ -1,7 +1,8 @@
 """Loads a checkpoint with the classes built into `transformers`, and takes the encoder's weights from it."""
 
-import json
 import pickle
+import zipfile
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -9,6 +10,7 @@ import transformers
 
 from anaume.errors import TraceError
 from tracing.architectures import ARCHITECTURES, Architecture
+from tracing.descriptions import read_settings
 from tracing.encoder import Activation, Encoder
 from tracing.source import Source
 
@@ -21,20 +23,6 @@ _ACTIVATIONS: dict[str, Activation] = {
     "relu": "relu",
 }
 _SUPPORTED = "anaume traces BERT, DistilBERT, RoBERTa and XLM-R"
-
-
-def read_settings(source: Source, name: str) -> dict[str, Any]:
-    """One of the checkpoint's JSON files; empty if it has none."""
-    path = source.folder / name
-    try:
-        settings = json.loads(path.read_bytes()) if path.exists() else {}
-    except (OSError, ValueError) as error:
-        raise TraceError(f"Cannot read {path}: {error}.") from None
-    if not isinstance(settings, dict):
-        raise TraceError(f"{path} does not hold a JSON object.")
-    if settings.get("auto_map"):
-        raise TraceError(f"{path} asks to run the checkpoint's own code ('auto_map'), which anaume never does.")
-    return settings
 
 
 def load_config(source: Source) -> Any:
@@ -63,6 +51,9 @@ def load_config(source: Source) -> Any:
 def load_model(source: Source, config: Any) -> Any:
     """The `transformers` model in fp32 on the CPU, wherever and however it was saved."""
     architecture = ARCHITECTURES[config.model_type]
+    for path in source.folder.glob("pytorch_model*.bin"):
+        if is_torchscript(path):  # An old torch.load hands it to the interpreter, even with weights_only.
+            raise torchscript_refused(path.name, source.origin)
     dtype = "torch_dtype" if transformers.__version__.startswith("4.") else "dtype"
     try:
         model, report = getattr(transformers, architecture.model_class).from_pretrained(
@@ -84,6 +75,21 @@ def load_model(source: Source, config: Any) -> Any:
     _check_loaded(source, architecture, report)
     _check_head_trained(source, architecture, model)
     return model.eval().requires_grad_(False)
+
+
+def is_torchscript(path: Path) -> bool:
+    try:
+        with zipfile.ZipFile(path) as archive:
+            return any(name.partition("/")[2] == "constants.pkl" for name in archive.namelist())
+    except (OSError, ValueError, RuntimeError, zipfile.BadZipFile):
+        return False
+
+
+def torchscript_refused(name: str, origin: str) -> TraceError:
+    return TraceError(
+        f"In {origin}, {name} is TorchScript: a program, which anaume never runs. "
+        "Trace the checkpoint that it was made from."
+    )
 
 
 def _check_loaded(source: Source, architecture: Architecture, report: dict[str, Any]) -> None:

@@ -1,7 +1,9 @@
-"""Finds a checkpoint's files, in a local folder or on the Hugging Face Hub."""
+"""A checkpoint's files: what they are called, and how they are downloaded or gathered into one folder."""
 
 import re
+from collections.abc import Mapping
 from dataclasses import dataclass
+from fnmatch import fnmatchcase
 from pathlib import Path
 
 from huggingface_hub import snapshot_download
@@ -9,59 +11,59 @@ from huggingface_hub import snapshot_download
 from anaume.errors import DownloadError, TraceError
 from tracing.staging import FULL_DISK
 
-_DESCRIPTION = [
-    "config.json",
-    "tokenizer.json",
-    "tokenizer_config.json",
-    "special_tokens_map.json",
-    "added_tokens.json",
-    "vocab.txt",
-    "vocab.json",
-    "merges.txt",
-    "sentencepiece.bpe.model",
-]
+VOCABULARIES = ["tokenizer.json", "vocab.txt", "vocab.json", "sentencepiece.bpe.model"]
+TOKENIZER_FILES = [*VOCABULARIES, "merges.txt", "tokenizer_config.json", "special_tokens_map.json", "added_tokens.json"]
 # In order of preference; only the first that exists is downloaded.
-_WEIGHTS = [
+_WEIGHT_FORMATS = [
     ["model.safetensors", "model.safetensors.index.json", "model-*-of-*.safetensors"],
     ["pytorch_model.bin", "pytorch_model.bin.index.json", "pytorch_model-*-of-*.bin"],
 ]
-_HUB_NAME = re.compile(r"\w[\w.-]*(/\w[\w.-]*)?", re.ASCII)
+WEIGHT_FILES = [name for names in _WEIGHT_FORMATS for name in names]
+HUB_NAME = re.compile(r"\w[\w.-]*(/\w[\w.-]*)?", re.ASCII)
 _COMMIT = re.compile("[0-9a-f]{40}")
 
 
 @dataclass(frozen=True)
 class Source:
     origin: str
-    """The Hub name, or the folder's own name."""
+    """The Hub name, the registry's URI, or the folder's or archive's own name."""
     folder: Path
     commit: str | None = None
+    on_hub: bool = False
+    # What an archive or a registry calls the model, which is what its clients ask for.
+    name: str | None = None
+    version: str | None = None
 
     def fetch_weights(self) -> None:
-        for names in _WEIGHTS:
-            if self.commit:
+        for names in _WEIGHT_FORMATS:
+            if self.on_hub:
                 _download(self.origin, self.commit, names)
             if any((self.folder / name).is_file() for name in names):
                 return
         raise TraceError(f"{self.origin} has neither model.safetensors nor pytorch_model.bin.")
 
 
-def locate(source: str, revision: str | None) -> Source:
+def from_hub(name: str, revision: str | None) -> Source:
     """Everything but the weights, so that an unsuitable model is refused before the long download."""
-    path = Path(source).expanduser()
-    if path.is_dir():
-        if revision:
-            raise TraceError(f"{source} is a local folder, and '--revision' is for Hub models.")
-        found = Source(path.resolve().name, path)
-    elif path.exists():
-        raise TraceError(f"{source} is a file; give the folder that holds config.json and the weights.")
-    elif _HUB_NAME.fullmatch(source):
-        folder = _download(source, revision, _DESCRIPTION)
-        found = Source(source, folder, folder.name if _COMMIT.fullmatch(folder.name) else revision or "main")
-    else:
-        raise TraceError(f"{source} is neither an existing folder nor a Hub name such as 'owner/model'.")
-    if not (found.folder / "config.json").is_file():
-        raise TraceError(f"{source} has no config.json, so it is not a Hugging Face checkpoint.")
-    return found
+    folder = _download(name, revision, ["config.json", *TOKENIZER_FILES])
+    return Source(name, folder, folder.name if _COMMIT.fullmatch(folder.name) else revision or "main", on_hub=True)
+
+
+def files_in(folder: Path) -> dict[str, Path]:
+    return {path.name: path for path in folder.glob("*") if path.is_file()}
+
+
+def matching(files: Mapping[str, Path], patterns: list[str]) -> dict[str, Path]:
+    return {name: path for name, path in files.items() if any(fnmatchcase(name, pattern) for pattern in patterns)}
+
+
+def gather(files: Mapping[str, Path], scratch: Path) -> Path:
+    """A folder of links under the names that `transformers` looks for. It is shown nothing else, and so no code."""
+    folder = scratch / "checkpoint"
+    folder.mkdir()
+    for name, path in files.items():
+        (folder / name).symlink_to(path.resolve())
+    return folder
 
 
 def _download(name: str, revision: str | None, files: list[str]) -> Path:

@@ -10,17 +10,15 @@ import transformers
 from anaume.errors import TraceError
 from anaume.manifest import Dictionary, MecabSpec, TokenizerSpec
 from model_server.text.tokenizer import LABELS_FILE, TOKENIZER_FILE
-from tracing.checkpoint import read_settings
+from tracing.descriptions import read_settings
 from tracing.dictionary import choose_dictionary
-from tracing.source import Source
-
-_VOCABULARIES = ("tokenizer.json", "vocab.txt", "vocab.json", "sentencepiece.bpe.model")
+from tracing.source import VOCABULARIES, Source
 
 
 def load_tokenizer(source: Source, config: Any, dictionary: Dictionary | None) -> Any:
     # transformers would quietly make a tokenizer that knows five tokens.
-    if not any((source.folder / name).is_file() for name in _VOCABULARIES):
-        raise TraceError(f"{source.origin} has no tokenizer: none of {', '.join(_VOCABULARIES)} is there.")
+    if not any((source.folder / name).is_file() for name in VOCABULARIES):
+        raise TraceError(f"{source.origin} has no tokenizer: none of {', '.join(VOCABULARIES)} is there.")
     settings = read_settings(source, "tokenizer_config.json")
     dictionary = choose_dictionary(source, read_settings(source, "config.json"), settings, dictionary)
     try:

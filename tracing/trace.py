@@ -29,11 +29,13 @@ from model_server.model import Model
 from model_server.probes import write_probes
 from tracing import calibration, neuron
 from tracing.checkpoint import extract_encoder, load_config, load_model
+from tracing.locate import located
 from tracing.quantize import quantize
-from tracing.source import locate
+from tracing.source import Source
 from tracing.staging import check_destination, staged
 from tracing.tokenizer import load_tokenizer, write_tokenizer
 from tracing.torch_graph import write_torchscript
+from tracing.unpack import SUFFIX
 from tracing.verify import ask_transformers, verify, verify_int8
 
 _SIGNATURE = Signature(
@@ -53,6 +55,7 @@ _TARGET_LIBRARIES = {
 }
 # Names and versions go into URLs, folder names and NAME:VERSION.
 _NAME = re.compile(r"\w[\w.-]{0,99}")
+_NAME_RULE = "up to 100 letters, digits, '_', '.' and '-'"
 
 
 @dataclass(frozen=True)
@@ -62,7 +65,7 @@ class TraceOptions:
     precision: Precision = "fp32"
     dictionary: Dictionary | None = None
     name: str | None = None
-    version: str = "1"
+    version: str | None = None
     replace: bool = False
     shapes: str | None = None
     calibration: Path | None = None
@@ -87,12 +90,13 @@ def trace(
     transformers.logging.set_verbosity_error()
 
     progress(f"Reading {checkpoint}")
-    source = locate(checkpoint, options.revision)
-    config = load_config(source)
-    tokenizer = load_tokenizer(source, config, options.dictionary)
-    progress("Loading the weights")
-    source.fetch_weights()
-    model = load_model(source, config)
+    with located(checkpoint, options.revision, progress) as source:
+        model_name, model_version = _label(source, options)
+        config = load_config(source)
+        tokenizer = load_tokenizer(source, config, options.dictionary)
+        progress("Loading the weights")
+        source.fetch_weights()
+        model = load_model(source, config)
     encoder = extract_encoder(model)
     max_tokens = min(len(encoder.weights["positions"]), int(tokenizer.model_max_length))
     if on_neuron:
@@ -113,8 +117,8 @@ def trace(
         write_probes(folder, [reference.probe for reference in references])
         spec = write_tokenizer(tokenizer, folder)
         manifest = Manifest(
-            name=options.name or "-".join(_NAME.findall(source.origin.rpartition("/")[2]))[:100] or "model",
-            version=options.version,
+            name=model_name,
+            version=model_version,
             source=source.origin,
             revision=source.commit,
             architecture=config.model_type,
@@ -149,13 +153,23 @@ def trace(
 def _check_options(options: TraceOptions) -> None:
     for flag, value in (("--name", options.name), ("--version", options.version)):
         if value is not None and not _NAME.fullmatch(value):
-            raise TraceError(f"'{flag}' takes up to 100 letters, digits, '_', '.' and '-', not {value!r}.")
+            raise TraceError(f"'{flag}' takes {_NAME_RULE}, not {value!r}.")
     if options.shapes is not None and options.target not in NEURON_TARGETS:
         raise TraceError(f"'--shapes' is for the inf1 and inf2 targets; {options.target} takes any shape.")
     if options.precision == "int8" and options.target != "onnx":
         raise TraceError(f"'--precision int8' is for the onnx target, not {options.target}.")
     if options.calibration and options.precision != "int8":
         raise TraceError("'--calibration' needs '--precision int8'.")
+
+
+def _label(source: Source, options: TraceOptions) -> tuple[str, str]:
+    stem = SUFFIX.sub("", source.origin.rpartition("/")[2])
+    name = options.name or source.name or "-".join(_NAME.findall(stem))[:100] or "model"
+    model_version = options.version or source.version or "1"
+    for kind, value in (("name", name), ("version", model_version)):
+        if not _NAME.fullmatch(value):  # Clients ask for it, so it is not quietly changed.
+            raise TraceError(f"{source.origin} has the {kind} {value!r}. Choose one with '--{kind}': {_NAME_RULE}.")
+    return name, model_version
 
 
 def _libraries(target: Target, tokenizer: TokenizerSpec) -> dict[str, str]:

@@ -2,13 +2,9 @@
 
 import json
 import os
-import pickletools
 import resource
-import shutil
-import zipfile
 
 import pytest
-import safetensors.torch
 import torch
 import transformers
 
@@ -18,40 +14,14 @@ from benchmarks.services import free_port
 from tests.support.checkpoints import edit_json, make_checkpoint
 from tests.support.engine import ask
 from tests.support.reference import assert_same, expected
+from tests.support.tracing import PickledCode, assert_refused, save_as_on, take_weights
 from tracing import onnx_graph
 from tracing.trace import TraceOptions, trace
 
 
-@pytest.fixture
-def source(checkpoint, tmp_path):
-    return shutil.copytree(checkpoint("ipadic"), tmp_path / "source")
-
-
-@pytest.fixture
-def out(tmp_path):
-    (tmp_path / "bundles").mkdir()
-    return tmp_path / "bundles/out"
-
-
-def assert_refused(source, out, message, **options):
-    with pytest.raises(TraceError, match=message):
-        trace(str(source), out, TraceOptions(**options))
-    assert list(out.parent.iterdir()) == []
-
-
-def take_weights(source):
-    weights = safetensors.torch.load((source / "model.safetensors").read_bytes())
-    (source / "model.safetensors").unlink()
-    return weights
-
-
 @pytest.mark.parametrize("device", ["cpu", "cuda:0"])
-def test_pytorch_model_bin_saved_on_any_device(source, out, checkpoint, device, monkeypatch):
-    with monkeypatch.context() as patch:
-        patch.setattr(torch.serialization, "location_tag", lambda _: device)
-        torch.save(take_weights(source), source / "pytorch_model.bin")
-    with zipfile.ZipFile(source / "pytorch_model.bin") as archive:
-        assert device in {argument for _, argument, _ in pickletools.genops(archive.read("pytorch_model/data.pkl"))}
+def test_pytorch_model_bin_saved_on_any_device(source, out, checkpoint, device):
+    save_as_on(device, take_weights(source), source / "pytorch_model.bin")
     trace(str(source), out, TraceOptions())
     assert_same(ask(out, [{"text": "雨が[MASK]"}])[0], expected(checkpoint("ipadic"), "雨が[MASK]"))
 
@@ -64,13 +34,15 @@ def test_half_precision_in_shards(source, out):
 
 
 def test_pickled_code_is_never_run(source, out, tmp_path):
-    class Code:
-        def __reduce__(self):
-            return os.mkdir, (str(tmp_path / "ran"),)
-
-    torch.save(take_weights(source) | {"extra": Code()}, source / "pytorch_model.bin")
+    torch.save(take_weights(source) | {"extra": PickledCode(tmp_path / "ran")}, source / "pytorch_model.bin")
     assert_refused(source, out, "pickled code")
     assert not (tmp_path / "ran").exists()
+
+
+def test_torchscript_is_never_loaded(source, out):
+    (source / "model.safetensors").unlink()
+    torch.jit.trace(torch.nn.Linear(1, 1), torch.ones(1)).save(str(source / "pytorch_model.bin"))
+    assert_refused(source, out, "pytorch_model.bin is TorchScript")
 
 
 @pytest.mark.parametrize(

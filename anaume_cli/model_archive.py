@@ -1,0 +1,121 @@
+"""Writes a bundle or a store as SageMaker's `model.tar.gz`."""
+
+import os
+import tarfile
+import tempfile
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from anaume.errors import AnaumeError, BundleError
+from anaume.manifest import MANIFEST_FILE, Manifest, read_manifest
+
+_DEFAULT_FILE = "default.json"
+
+
+@dataclass
+class Contents:
+    root: Path
+    bundles: dict[Path, Manifest] = field(default_factory=dict)
+    files: list[Path] = field(default_factory=list)
+    left_out: list[str] = field(default_factory=list)
+
+    @property
+    def labels(self) -> list[str]:
+        return [
+            ":".join(folder.relative_to(self.root).parts) or manifest.label for folder, manifest in self.bundles.items()
+        ]
+
+    def add_bundle(self, folder: Path) -> None:
+        self.bundles[folder] = manifest = read_manifest(folder)
+        present = {path.name for path in _visible(folder)}
+        if stray := set(manifest.files) - present:
+            raise BundleError(f"{folder / MANIFEST_FILE} lists {min(stray)!r}, which is not in its folder.")
+        names = {MANIFEST_FILE, *manifest.files}
+        self.files += [folder / name for name in sorted(names)]
+        for name in sorted(present - names):
+            self.leave_out(folder / name)
+
+    def add_model(self, folder: Path) -> None:
+        if (folder / MANIFEST_FILE).exists():
+            raise BundleError(f"{folder} is a bundle, but a store holds NAME/VERSION/: move its files to {folder}/1.")
+        for path in _visible(folder):
+            if path.is_dir():
+                self.add_bundle(path)
+            elif path.name == _DEFAULT_FILE and path.is_file():
+                self.files.append(path)
+            else:
+                self.leave_out(path)
+
+    def leave_out(self, path: Path) -> None:
+        self.left_out.append(str(path.relative_to(self.root)))
+
+
+def write_archive(source: Path, out: Path, replace: bool) -> Contents:
+    """Write `out`, or raise and leave it as it was."""
+    _check_destination(out, replace)
+    try:
+        contents = _survey(source)
+        if out.resolve() in {path.resolve() for path in contents.files}:
+            raise AnaumeError(f"{out} is one of the files to pack; choose another '--out'.")
+        out.parent.mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryDirectory(prefix=".anaume-", dir=out.parent) as scratch:
+            new = Path(scratch, "model.tar.gz")  # gzip records the name.
+            _write(contents, new)
+            for folder, manifest in contents.bundles.items():
+                if read_manifest(folder) != manifest:
+                    raise BundleError(f"{folder} was replaced while it was being packed; pack it again.")
+            _check_destination(out, replace)
+            new.replace(out)
+    except OSError as error:
+        where = f" ({error.filename})" if error.filename else ""
+        raise AnaumeError(f"Cannot pack {source} into {out}: {error.strerror or error}{where}.") from error
+    return contents
+
+
+def _check_destination(out: Path, replace: bool) -> None:
+    if os.path.lexists(out):
+        if not out.is_file():
+            raise AnaumeError(f"{out} exists and is not a file; give '--out' a name such as model.tar.gz.")
+        if not replace:
+            raise AnaumeError(f"{out} already exists; add '--force' to replace it.")
+
+
+def _survey(source: Path) -> Contents:
+    contents = Contents(source)
+    if (source / MANIFEST_FILE).exists():
+        contents.add_bundle(source)
+    elif source.is_dir():
+        for path in _visible(source):
+            if path.is_dir():
+                contents.add_model(path)
+            else:
+                contents.leave_out(path)
+    if not contents.bundles:
+        raise BundleError(f"{source} is neither a bundle nor a store of NAME/VERSION/ bundles. See 'anaume trace'.")
+    return contents
+
+
+def _visible(folder: Path) -> list[Path]:
+    """A trace in progress is a hidden folder."""
+    return sorted(path for path in folder.iterdir() if not path.name.startswith(".") and path.name != "lost+found")
+
+
+def _write(contents: Contents, new: Path) -> None:
+    """Entries are made by hand, so that none is a link or keeps its owner and mode."""
+    names = [path.relative_to(contents.root) for path in contents.files]
+    folders = sorted({folder for name in names for folder in name.parents} - {Path()})
+    with new.open("xb") as file:
+        # Weights hardly compress, so a higher level only takes longer.
+        with tarfile.open(fileobj=file, mode="w:gz", compresslevel=1, format=tarfile.GNU_FORMAT) as archive:
+            for name in (*folders, *names):
+                path, entry = contents.root / name, tarfile.TarInfo(name.as_posix())
+                entry.mtime = int(path.stat().st_mtime)
+                if name in folders:
+                    entry.type, entry.mode = tarfile.DIRTYPE, 0o755
+                    archive.addfile(entry)
+                else:
+                    with path.open("rb") as content:
+                        entry.size, entry.mode = os.fstat(content.fileno()).st_size, 0o644
+                        archive.addfile(entry, content)
+        file.flush()
+        os.fsync(file.fileno())
