@@ -2,6 +2,7 @@
 
 import json
 import random
+import re
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -35,12 +36,18 @@ def read_lines(path: Path) -> list[str]:
     except OSError as error:
         raise TraceError(f"Cannot read the calibration file {path}: {error.strerror}.") from None
     except UnicodeDecodeError as error:
-        line = content.count(b"\n", 0, error.start) + 1
-        raise TraceError(f"{path} is not UTF-8 at line {line}; save it as UTF-8, one sentence a line.") from None
+        raise _not_utf8(path, content[: error.start].decode(error.encoding, "replace")) from None
+    if control := re.search("[\0\x1b]", text):  # ISO-2022-JP, and some UTF-16, would pass for UTF-8.
+        raise _not_utf8(path, text[: control.start()])
     lines = list(dict.fromkeys(filter(None, map(str.strip, text.splitlines()))))
     if len(lines) < _FEWEST_SENTENCES:
         raise TraceError(f"{path} has {len(lines)} different lines; calibration needs {_FEWEST_SENTENCES} or more.")
     return lines
+
+
+def _not_utf8(path: Path, before: str) -> TraceError:
+    line = len(f"{before}?".splitlines())
+    return TraceError(f"{path} is not UTF-8 at line {line}; save it as UTF-8, one sentence a line.")
 
 
 def split(lines: list[str], tokenizer: Any, max_tokens: int) -> Sentences:
