@@ -33,6 +33,12 @@ def section(settings: dict[str, Any], name: str) -> dict[str, Any]:
     return content if isinstance(content, dict) else {}
 
 
+def text(settings: dict[str, Any], name: str) -> str:
+    """Empty unless it is a string or a number: YAML's aliases can make a small list print without end."""
+    content = settings.get(name)
+    return str(content) if isinstance(content, str | int | float) else ""
+
+
 def read_settings(source: Source, name: str) -> dict[str, Any]:
     """One of the checkpoint's JSON files; empty if it has none."""
     path, label = source.folder / name, f"{name} of {source.origin}"

@@ -7,7 +7,7 @@ from typing import Any
 import yaml
 
 from anaume.errors import TraceError
-from tracing.descriptions import add_defaults, read_mapping, section
+from tracing.descriptions import add_defaults, read_mapping, section, text
 from tracing.source import HUB_NAME, TOKENIZER_FILES, WEIGHT_FILES, Source, files_in, from_hub, gather, matching
 
 DESCRIPTION = "MLmodel"
@@ -22,8 +22,8 @@ def check_flavors(description: Path, origin: str) -> dict[str, Any]:
             f"{origin} has the flavors {', '.join(sorted(map(str, flavors))) or '(none)'}, and anaume traces "
             "'transformers' only: the others hold code. Log the pipeline with mlflow.transformers.log_model."
         )
-    if flavor.get("task") != "fill-mask":
-        raise TraceError(f"{origin} was logged for the task {flavor.get('task')!r}, and anaume serves 'fill-mask'.")
+    if (task := text(flavor, "task")) != "fill-mask":
+        raise TraceError(f"{origin} was logged for the task {task!r}, and anaume serves 'fill-mask'.")
     if flavor.get("peft_adaptor"):
         raise TraceError(f"{origin} holds a PEFT adapter. Merge it into the model, and log the result.")
     return flavors
@@ -44,18 +44,18 @@ def read(folder: Path, origin: str, scratch: Path, progress: Callable[[str], Non
     source = Source(origin, gather(files, scratch), commit)
     if "config.json" in files:
         # A Tohoku model's name tells its MeCab dictionary, and transformers 5 no longer saves it.
-        add_defaults(source, "config.json", _name_or_path=str(flavor.get("source_model_name")))
+        add_defaults(source, "config.json", _name_or_path=text(flavor, "source_model_name"))
     if defaults := section(section(flavors, "python_function"), "config"):
         progress(f"Leaving out its model_config ({', '.join(map(str, defaults))}): each request says what it wants")
     return source
 
 
 def _referenced(flavor: dict[str, Any], part: str, origin: str, progress: Callable[[str], None]) -> Source:
-    name, revision = str(flavor.get(f"{part}_name") or ""), flavor.get(f"{part}_revision")
+    name, revision = text(flavor, f"{part}_name"), text(flavor, f"{part}_revision")
     if not HUB_NAME.fullmatch(name) or not revision:
         raise TraceError(
             f"{origin} holds no weights, and its {part}_name and {part}_revision are no Hub name and commit. "
             "Log it again with save_pretrained=True."
         )
     progress(f"Downloading its {part.removeprefix('source_')} from {name} at {revision}")
-    return from_hub(name, str(revision))
+    return from_hub(name, revision)

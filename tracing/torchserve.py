@@ -1,5 +1,6 @@
 """Finds the Hugging Face checkpoint in a TorchServe archive. The handler is never read."""
 
+import re
 from collections import defaultdict
 from collections.abc import Callable
 from pathlib import Path, PurePosixPath
@@ -9,7 +10,7 @@ import yaml
 
 from anaume.errors import TraceError
 from tracing.checkpoint import is_torchscript, torchscript_refused
-from tracing.descriptions import add_defaults, read_mapping, section
+from tracing.descriptions import add_defaults, read_mapping, section, text
 from tracing.source import (
     HUB_NAME,
     TOKENIZER_FILES,
@@ -26,6 +27,9 @@ from tracing.unpack import Files, Unpacker, is_archive
 MANIFEST = PurePosixPath("MAR-INF/MANIFEST.json")
 _ROOT = PurePosixPath()
 _PICKLED = (".bin", ".pt", ".pth", ".ckpt", ".pkl")
+_SHARD = re.compile(r"-\d+-of-\d+\.")
+# People whose handler finds its own weights give --serialized-file a dummy.
+_PLACEHOLDER_BYTES = 64 << 10
 
 Folder = dict[str, Path]
 
@@ -36,7 +40,7 @@ def read(archive: Path, scratch: Path, progress: Callable[[str], None]) -> Sourc
     unpacker = Unpacker(scratch / "unpacked")
     files = _from_root(_list(archive) if archive.is_dir() else unpacker.unpack(archive, origin))
     model = section(read_mapping(files[MANIFEST], f"{MANIFEST} of {origin}") if MANIFEST in files else {}, "model")
-    contents = _Contents(files, origin, str(model.get("serializedFile", "")))
+    contents = _Contents(files, origin, text(model, "serializedFile"))
     for name in sorted(name for name in files if is_archive(name.name)):
         if not contents.whole:
             inner = unpacker.unpack(files[name], f"{name} in {origin}")
@@ -45,15 +49,15 @@ def read(archive: Path, scratch: Path, progress: Callable[[str], None]) -> Sourc
     home, weights = contents.weights()
     found = weights | matching(contents.nearest(home, _has_config, "config.json"), ["config.json"])
     tokenizer = contents.nearest(home, _has_vocabulary, "tokenizer")
-    handler = _handler_settings(contents.folders[_ROOT], str(model.get("configFile", "")), origin)
-    if not tokenizer and HUB_NAME.fullmatch(base := str(handler.get("model_name") or "")):
+    handler = _handler_settings(contents.folders[_ROOT], text(model, "configFile"), origin)
+    if not tokenizer and HUB_NAME.fullmatch(base := text(handler, "model_name")):
         progress(f"It holds no tokenizer; downloading that of {base}, which its handler's settings name")
         tokenizer = files_in(from_hub(base, None).folder)
     source = Source(
         origin,
         gather(found | matching(tokenizer, TOKENIZER_FILES), scratch),
-        name=str(model.get("modelName") or "") or None,
-        version=str(model.get("modelVersion") or "") or None,
+        name=text(model, "modelName") or None,
+        version=text(model, "modelVersion") or None,
     )
     if isinstance(lowercase := handler.get("do_lower_case"), bool):
         add_defaults(source, "tokenizer_config.json", do_lower_case=lowercase)
@@ -106,8 +110,9 @@ class _Contents:
     def _serialized_weights(self, name: str) -> Folder:
         """The --serialized-file, if it is a model's weights under a name of its owner's choosing."""
         path = self.folders[_ROOT].get(name)
-        # The flag was once required, so it may be an empty file, or one shard of several.
-        if path is None or not path.stat().st_size or matching({name: path}, ["*-of-*"]) or is_torchscript(path):
+        if path is None or path.stat().st_size < _PLACEHOLDER_BYTES:
+            return {}
+        if _SHARD.search(name) or is_torchscript(path):
             return {}
         if name.endswith(".safetensors"):
             return {"model.safetensors": path}

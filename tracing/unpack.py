@@ -17,6 +17,7 @@ from anaume.errors import TraceError
 MAX_BYTES = 8 << 30
 MAX_FILES = 10_000
 SUFFIX = re.compile(r"\.(mar|zip|tar|tar\.gz|tgz)$", re.IGNORECASE)
+_MAX_NAME = 1024
 _MAX_TAR_HEADER_BYTES = 32 << 20
 # What zipfile, tarfile and gzip raise for damage. BadGzipFile is the only OSError among them.
 _DAMAGE = (zipfile.BadZipFile, tarfile.TarError, gzip.BadGzipFile, zlib.error, EOFError, ValueError, RuntimeError)
@@ -48,6 +49,8 @@ class Unpacker:
         try:
             with archive.open("rb") as file, closing(_entries(file)) as entries:
                 for name, content in entries:
+                    if len(name) > _MAX_NAME:
+                        raise _Refused(f"the name that starts {name[:50]!r} is over {_MAX_NAME:,} characters long")
                     path = PurePosixPath(name.replace("\\", "/"))  # As some Windows tools write them.
                     if path.is_absolute() or ".." in path.parts or not path.name:
                         raise _Refused(f"{name!r} points outside the archive")

@@ -1,6 +1,7 @@
 """A real MLflow registry in SQLite, with MLflow kept off the network. Import this before mlflow."""
 
 import functools
+import json
 import os
 from contextlib import contextmanager
 from unittest import mock
@@ -9,6 +10,7 @@ os.environ |= {"MLFLOW_DISABLE_TELEMETRY": "true", "MLFLOW_MODEL_CATALOG_URI": "
 
 import mlflow
 import mlflow.transformers
+from mlflow.pyfunc import scoring_server
 
 from tests.support.tracing import offline_hub
 
@@ -46,3 +48,8 @@ def shared_registry(base):
     """One under pytest's `getbasetemp()`, since making its tables takes seconds. Give each model a name of its own."""
     (base / "mlflow").mkdir()
     return Registry(base / "mlflow")
+
+
+def mlflow_answer(model, body, content_type="application/json"):
+    """What MLflow's scoring server answers on /invocations, by the function that its route calls."""
+    return json.loads(scoring_server.invocations(body, content_type, model, model.metadata.get_input_schema()).response)

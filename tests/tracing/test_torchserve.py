@@ -49,10 +49,9 @@ def beside(weights):
     return [path for path in weights.parent.iterdir() if path != weights]
 
 
-def test_the_command_keeps_the_name_and_version(anaume, archive, source, out, checkpoint):
+def test_the_name_and_version_are_kept(archive, source, out, checkpoint):
     weights = source / "model.safetensors"
-    result = anaume("trace", archive(weights, beside(weights)), "--out", out)
-    assert result.returncode == 0, result.stderr
+    trace(str(archive(weights, beside(weights))), out, TraceOptions())
     assert (read_manifest(out).label, read_manifest(out).source) == ("fill_ja:2.1", "fill_ja.mar")
     assert_answers_as(out, checkpoint("ipadic"))
 
@@ -98,7 +97,7 @@ def test_subfolders_with_a_placeholder_and_the_handlers_own_config(archive, sour
     source.rename(files / "tokenizer")
     for name in ("vocab.txt", "tokenizer_config.json"):
         (files / "model/checkpoint-500" / name).unlink()
-    (tmp_path / "placeholder.pt").touch()
+    (tmp_path / "placeholder.pt").write_text("unused")
     assert_traced(archive(tmp_path / "placeholder.pt", [files]))
 
 

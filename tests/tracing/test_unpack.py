@@ -4,7 +4,6 @@ import gzip
 import io
 import random
 import resource
-import shutil
 import stat
 import tarfile
 import zipfile
@@ -83,6 +82,7 @@ def test_a_false_size_gains_nothing(refuses):
 
 def test_what_would_be_inflated_in_memory_is_refused(refuses):
     refuses(zipped([("a", bytes(MIB))], zipfile.ZIP_BZIP2), "other than deflate")
+    refuses(tarred([("a/" * 50_000 + "config.json", b"{}")]), "characters long")
     header = tarfile.TarInfo("name")
     header.type, header.size = tarfile.GNUTYPE_LONGNAME, 40 * MIB
     refuses(gzip.compress(header.tobuf() + bytes(header.size), 1), "headers take more")
@@ -116,12 +116,11 @@ def test_any_damage_is_reported_or_harmless(tmp_path, pack):
     assert refusals > len(cut)
 
 
-def test_running_out_of_room_names_the_temporary_folder(anaume, source, tmp_path, out):
-    def limit_files():
-        resource.setrlimit(resource.RLIMIT_FSIZE, (50_000, 50_000))
-
-    result = anaume(
-        "trace", shutil.make_archive(tmp_path / "model", "zip", source), "--out", out, preexec_fn=limit_files
-    )
-    assert result.returncode == 1
-    assert "point TMPDIR elsewhere" in result.stderr
+def test_running_out_of_room_names_the_temporary_folder(tmp_path, out):
+    (tmp_path / "model.mar").write_bytes(zipped([("a", bytes(9 * MIB))]))
+    usual = resource.getrlimit(resource.RLIMIT_FSIZE)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (8 * MIB, usual[1]))
+    try:
+        assert_refused(tmp_path / "model.mar", out, "File too large.*point TMPDIR elsewhere")
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, usual)
