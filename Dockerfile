@@ -63,6 +63,20 @@ HEALTHCHECK --interval=10s --timeout=5s --start-period=30s CMD ["python", "-c", 
 CMD ["gateway"]
 
 
+# Both tiers and no model. It runs as root, as SageMaker expects.
+FROM base AS sagemaker
+ARG HARDWARE
+RUN --mount=type=bind,from=kit,source=/kit,target=/kit sh /kit/install.sh sagemaker "$HARDWARE"
+RUN --mount=type=bind,from=wheel,source=/wheel,target=/wheel \
+    pip install --no-cache-dir --no-index --no-deps --force-reinstall /wheel/*.whl
+LABEL com.amazonaws.sagemaker.capabilities.accept-bind-to-port=true \
+      com.amazonaws.sagemaker.capabilities.multi-models=true
+EXPOSE 8080
+HEALTHCHECK --interval=10s --timeout=5s --start-period=300s CMD ["python", "-c", \
+    "import os, urllib.request as u; u.build_opener(u.ProxyHandler({})).open('http://127.0.0.1:' + (os.getenv('SAGEMAKER_BIND_TO_PORT') or os.getenv('PORT') or '8080') + '/ping', timeout=4)"]
+CMD ["serve"]
+
+
 FROM base AS trace-tools
 ARG HARDWARE
 RUN --mount=type=bind,from=kit,source=/kit,target=/kit sh /kit/install.sh tracer "$HARDWARE"
@@ -85,7 +99,7 @@ RUN --mount=type=bind,source=deploy/images/trace.sh,target=/trace.sh \
     sh /trace.sh
 
 
-FROM base AS model
+FROM base AS model-files
 ARG HARDWARE
 RUN --mount=type=bind,from=kit,source=/kit,target=/kit sh /kit/install.sh model "$HARDWARE"
 COPY --from=bundle /bundle /opt/ml/model
@@ -93,6 +107,12 @@ RUN --mount=type=bind,from=kit,source=/kit,target=/kit \
     --mount=type=bind,from=wheel,source=/wheel,target=/wheel \
     sh /kit/install.sh dictionary "$HARDWARE" \
  && pip install --no-cache-dir --no-index --no-deps --force-reinstall /wheel/*.whl
+
+# The model image as root: a SageMaker Processing job's folders belong to root, and a job cannot choose its user.
+FROM model-files AS processing
+CMD ["batch", "--help"]
+
+FROM model-files AS model
 USER 10001:10001
 ENV PORT=8000
 EXPOSE 8000

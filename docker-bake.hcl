@@ -26,7 +26,7 @@ group "default" {
 }
 
 group "all" {
-  targets = ["gateway", "tracer", "model-cpu", "model-inf1", "model-inf2"]
+  targets = ["gateway", "tracer", "models", "sagemaker", "processing"]
 }
 
 target "_common" {
@@ -54,20 +54,41 @@ target "tracer" {
   tags     = tags("tracer")
 }
 
-# Not "model": bake also reads compose.yaml, which has a service of that name.
-target "models" {
-  matrix    = { hardware = ["cpu", "inf1", "inf2"] }
-  name      = "model-${hardware}"
-  inherits  = ["_common"]
-  target    = "model"
-  tags      = tags("model-${hardware}")
-  platforms = [hardware == "cpu" ? PLATFORM : "linux/amd64"]
-  contexts  = CHECKPOINT == "" ? {} : { checkpoint = CHECKPOINT }
-  secret    = ["type=env,id=hf_token,env=HF_TOKEN"]
+target "_traced" {
+  inherits = ["_common"]
+  contexts = CHECKPOINT == "" ? {} : { checkpoint = CHECKPOINT }
+  secret   = ["type=env,id=hf_token,env=HF_TOKEN"]
   args = {
-    HARDWARE    = hardware
     MODEL       = MODEL == "" ? null : MODEL
     CHECKPOINT  = CHECKPOINT
     TRACE_FLAGS = TRACE_FLAGS
   }
+}
+
+# Not "model": bake also reads compose.yaml, which has a service of that name.
+target "models" {
+  matrix    = { hardware = ["cpu", "inf1", "inf2"] }
+  name      = "model-${hardware}"
+  inherits  = ["_traced"]
+  target    = "model"
+  tags      = tags("model-${hardware}")
+  platforms = [hardware == "cpu" ? PLATFORM : "linux/amd64"]
+  args      = { HARDWARE = hardware }
+}
+
+target "sagemaker" {
+  matrix    = { hardware = ["cpu", "inf1", "inf2"] }
+  name      = "sagemaker-${hardware}"
+  inherits  = ["_common"]
+  target    = "sagemaker"
+  tags      = tags("sagemaker-${hardware}")
+  platforms = [hardware == "cpu" ? PLATFORM : "linux/amd64"]
+  args      = { HARDWARE = hardware }
+}
+
+target "processing" {
+  inherits = ["_traced"]
+  target   = "processing"
+  tags     = tags("processing")
+  args     = { HARDWARE = "cpu" }
 }

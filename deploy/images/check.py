@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 REGISTRY = "123456789012.dkr.ecr.ap-northeast-1.amazonaws.com"
+HARDWARE = ("cpu", "inf1", "inf2")
 DOCKERFILE = Path("Dockerfile").read_text()
 STAGES = set(re.findall(r"^FROM .* AS (\S+)$", DOCKERFILE, re.MULTILINE))
 ARGUMENTS = set(re.findall(r"^ARG (\w+)", DOCKERFILE, re.MULTILINE))
@@ -60,9 +61,10 @@ def check_compose(hardware: str) -> None:
 
 
 def check_bake() -> None:
-    models = {f"model-{hardware}": hardware for hardware in ("cpu", "inf1", "inf2")}
+    models = {f"model-{hardware}": hardware for hardware in HARDWARE} | {"processing": "cpu"}
+    sagemaker = {f"sagemaker-{hardware}": hardware for hardware in HARDWARE}
     plain = bake("all")
-    assert set(plain) == {"gateway", "tracer", *models}, plain
+    assert set(plain) == {"gateway", "tracer", *models, *sagemaker}, plain
     for name, plan in plain.items():
         check_build(plan)
         assert (plan["tags"], plan["platforms"]) == ([f"anaume/{name}:latest"], ["linux/amd64"]), plan
@@ -79,10 +81,31 @@ def check_bake() -> None:
         assert plan["args"] == {"HARDWARE": models[name], **chosen}, plan
         assert plan["contexts"] == {"checkpoint": "docs"}, plan
         assert plan["secret"] == [{"id": "hf_token", "env": "HF_TOKEN"}], plan
+    for name, plan in bake("sagemaker", HF_TOKEN="hf_secret", **chosen).items():
+        assert (plan["target"], plan["args"]) == ("sagemaker", {"HARDWARE": sagemaker[name]}), plan
+        assert not {"secret", "contexts"} & set(plan), plan
+
+
+def check_push() -> None:
+    """What Bake makes of push.sh's command, with nothing logged in to, built or pushed."""
+    with tempfile.TemporaryDirectory() as tools:
+        docker = '[ "$1" = login ] && exit; shift; exec docker-buildx "$@" --progress=quiet --print'
+        for name, script in {"aws": "", "docker": docker}.items():
+            Path(tools, name).write_text(f"#!/bin/sh\n{script}\n")
+            Path(tools, name).chmod(0o755)
+        path = {"PATH": f"{tools}:{os.environ['PATH']}"}
+        purposes = {"ecs": {"gateway", "model-cpu"}, "sagemaker": {"sagemaker-cpu"}, "processing": {"processing"}}
+        for purpose, images in purposes.items():
+            plans = resolved(["deploy/images/push.sh", REGISTRY, "v1", "cpu", "", purpose], path)["target"]
+            assert set(plans) == images, plans
+            for plan in plans.values():
+                assert plan["output"] == [{"type": "registry", "oci-mediatypes": "false"}], plan
+                assert plan["attest"] == [{"type": "provenance", "disabled": True}], plan
 
 
 if __name__ == "__main__":
-    for hardware in ("cpu", "inf1", "inf2"):
+    for hardware in HARDWARE:
         check_compose(hardware)
     check_bake()
+    check_push()
     print("The compose files and the bake file are in order.")

@@ -1,5 +1,5 @@
 #!/bin/sh
-# Installs one role's dependencies in an image. Usage: install.sh gateway|tracer|model|dictionary cpu|inf1|inf2
+# Installs one role's dependencies in an image. Usage: install.sh ROLE cpu|inf1|inf2
 set -eu
 
 role=$1 hardware=$2
@@ -12,10 +12,10 @@ case $role-$hardware in
     tracer-cpu) extra=trace sdk= ;;
     tracer-inf1) extra=trace-torch sdk='torch-neuron neuron-cc[tensorflow]' ;;
     tracer-inf2) extra=trace-torch sdk='torch-neuronx libneuronxla neuronx-cc nki' ;;
-    model-cpu) extra=onnx sdk= ;;
-    model-inf1) extra=torchscript sdk=torch-neuron ;;
+    model-cpu | sagemaker-cpu) extra=onnx,s3 sdk= ;;
+    model-inf1 | sagemaker-inf1) extra=torchscript sdk=torch-neuron ;;
     # The compiler is a dependency of the runtime's packages.
-    model-inf2) extra=torchscript sdk='torch-neuronx libneuronxla neuronx-cc nki' ;;
+    model-inf2 | sagemaker-inf2) extra=torchscript sdk='torch-neuronx libneuronxla neuronx-cc nki' ;;
     dictionary-*)
         extra=$(python -c 'import json, sys; print((json.load(sys.stdin)["tokenizer"]["mecab"] or {}).get("dictionary", ""))' \
             </opt/ml/model/manifest.json)
@@ -41,7 +41,9 @@ install_only_from() {
     PIP_EXTRA_INDEX_URL='' pip install --constraint "$pins" --no-deps "${where:---no-index}" "$@"
 }
 
-set -- "$(echo "$kit"/anaume-*.whl)[$extra]"
+# SageMaker brings the model at start, so either dictionary may be needed.
+[ "$role" = sagemaker ] && more=,gateway,ipadic,unidic-lite || more=
+set -- "$(echo "$kit"/anaume-*.whl)[$extra$more]"
 set -f # $sdk is split into words, and its brackets are no pattern.
 case $extra in
     trace | trace-torch | torchscript) install_only_from "$TORCH_INDEX_URL" torch ;; # PyPI's build brings CUDA.

@@ -47,6 +47,8 @@ def run(tmp_path):
     [
         ("tracer", "inf1", {"torch-neuron", "neuron-cc[tensorflow]"}, "1.13.1"),
         ("model", "inf1", {"torch-neuron"}, "1.13.1"),
+        ("sagemaker", "inf1", {"torch-neuron"}, "1.13.1"),
+        ("sagemaker", "inf2", {"torch-neuronx", "libneuronxla", "neuronx-cc", "nki"}, "2.9.1"),
         ("tracer", "inf2", {"torch-neuronx", "libneuronxla", "neuronx-cc", "nki"}, "2.9.1"),
         ("model", "inf2", {"torch-neuronx", "libneuronxla", "neuronx-cc", "nki"}, "2.9.1"),
     ],
@@ -65,6 +67,7 @@ def test_the_sdk_is_pinned_and_comes_from_its_own_index_alone(run, tmp_path, rol
     assert {"--no-deps", f"--index-url={NEURON}", *sdk} <= set(second["command"])
     assert not any(word.startswith("--extra-index-url") for word in second["command"])
     assert sdk <= set(rest["command"])
+    assert any(word.endswith(",gateway,ipadic,unidic-lite]") for word in rest["command"]) == (role == "sagemaker")
     assert imported["command"][-1] == {"inf1": "import torch_neuron", "inf2": "import torch_neuronx"}[hardware]
     assert {name.split("[")[0] for name in sdk} <= {pin.split("==")[0] for pin in second["pins"]}
     assert [pin for pin in rest["pins"] if pin.startswith("torch==")] == [f"torch=={torch}"]
@@ -82,13 +85,22 @@ def test_push_logs_in_and_bakes_both_images(run, tmp_path):
     assert aws["command"] == ["aws", "ecr", "get-login-password", "--region", "ap-northeast-1"]
     assert (login["command"][-1], login["stdin"]) == (REGISTRY, "printed by aws\n")
     assert bake["command"][-3:] == [f"--allow=fs.read={tmp_path}", "gateway", "model-inf1"]
-    assert "--push" in bake["command"]
+    assert "*.output=type=registry,oci-mediatypes=false" in bake["command"]
     wanted = {"REGISTRY": REGISTRY, "TAG": "v1", "CHECKPOINT": str(tmp_path), "PLATFORM": "linux/amd64"}
     assert wanted.items() <= bake["env"].items()
 
 
 @pytest.mark.parametrize(
-    "mistake", [{"REGISTRY": ""}, {"REGISTRY": "example.invalid"}, {"TAG": ""}, {"HARDWARE": "gpu"}]
+    "mistake",
+    [
+        {"REGISTRY": ""},
+        {"REGISTRY": "example.invalid"},
+        {"TAG": ""},
+        {"HARDWARE": "gpu"},
+        {"FOR": "lambda"},
+        {"HARDWARE": "inf1", "FOR": "processing"},
+        {"MODEL": "owner/name", "FOR": "sagemaker"},
+    ],
 )
 def test_push_names_a_mistake_before_it_logs_in(run, mistake):
     result, calls = push(run, **{"REGISTRY": REGISTRY, "TAG": "v1", **mistake})
