@@ -52,6 +52,10 @@ bench: $(INSTALLED) ## Compare with other servers [ARGS=--corpus FILE …]
 	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[bench]'
 	$(BIN)/python -m benchmarks.compare $(ARGS)
 
+.PHONY: bench-batch
+bench-batch: $(INSTALLED) ## Compare `anaume batch` with the service, and measure how it scales [ARGS=--corpus FILE …]
+	$(BIN)/python -m benchmarks.batch $(ARGS)
+
 agreement: $(INSTALLED) ## Measure how closely int8 follows fp32 [ARGS=--corpus FILE …]
 	$(BIN)/python -m benchmarks.agreement $(ARGS)
 

@@ -10,6 +10,7 @@ import typer
 import anaume
 from anaume.errors import AnaumeError
 from anaume.extras import needs_extra
+from anaume_cli.batch import batch
 from anaume_cli.pack import pack
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
@@ -165,6 +166,9 @@ def fill(
         print(answer.model_dump_json(exclude_none=True))
     else:
         print_answer(answer)
+
+
+app.command()(batch)
 
 
 def main() -> None:

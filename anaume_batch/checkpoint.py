@@ -1,0 +1,202 @@
+"""The folder beside the output that holds a job's saved parts. docs/batch.md has the format."""
+
+import fcntl
+import gzip
+import hashlib
+import json
+import os
+import re
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from pathlib import Path
+from typing import Any
+
+from pydantic import BaseModel, ValidationError
+
+from anaume_batch.errors import RESUME_HINT, BatchError, doing
+from anaume_batch.parts import Answered
+from anaume_batch.storage import LocalPath, Location
+
+FORMAT_VERSION = 1
+_JOB_FILE = "job.json"
+_START_OVER = "pass --force to start over."
+
+
+class Identity(BaseModel):
+    """Two runs that agree on all of this give the same output."""
+
+    input: str
+    model: str
+    options: dict[str, Any]
+    header: str
+
+    def differences(self, other: "Identity") -> str:
+        flags = [name for name in self.options | other.options if self.options.get(name) != other.options.get(name)]
+        changed = [f"--{name.replace('_', '-')}" for name in flags]
+        changed += [name for name in ("input", "model") if getattr(self, name) != getattr(other, name)]
+        return " and ".join(changed) or "set of columns"
+
+
+class Tally(BaseModel):
+    bad: int = 0
+    first_bad: str | None = None
+
+    def add(self, part: Answered) -> None:
+        self.bad, self.first_bad = self.bad + part.bad, self.first_bad or part.first_bad
+
+
+class Receipt(Tally):
+    sha256: str = ""
+    """Of the output, before any gzip."""
+
+
+class Job(BaseModel):
+    format_version: int = FORMAT_VERSION
+    id: str
+    """Starts each part's name, so that what a run with other options still saves is never taken for ours."""
+    identity: Identity
+    receipt: Receipt | None = None
+
+
+class Checkpoint:
+    """Every file appears whole or not at all, so the job can be killed at any moment."""
+
+    def __init__(self, output: Location, force: bool) -> None:
+        self._output, self._force = output, force
+        self._folder = output.sibling(f".{output.name}.anaume")
+        self.saved: set[int] = set()
+        self.receipt: Receipt | None = None
+        """Set if an earlier run wrote the whole output."""
+        with doing(f"write {output}"):
+            if output.kind() in ("folder", "stream"):
+                raise BatchError(f"{output} is not a file. Name one, or give '-' for standard output.")
+            if self._folder.child(_JOB_FILE).kind() == "missing":  # Known now, before the long first reading.
+                self._check_free()
+
+    @contextmanager
+    def opened(self, identity: Identity) -> Iterator[None]:
+        with ExitStack() as stack:
+            with doing(f"use {self._folder}"):
+                if isinstance(self._folder, LocalPath):
+                    stack.enter_context(self._locked(Path(self._folder.path)))
+                self._resume_or_start(identity)
+            yield
+
+    def save(self, part: Answered) -> None:
+        head = {"bad": part.bad, "first_bad": part.first_bad, "sha256": hashlib.sha256(part.content).hexdigest()}
+        with doing(f"save a part in {self._folder}"), self._part(part.number).writing(self._folder) as file:
+            file.write(json.dumps(head).encode() + b"\n" + part.content)
+
+    def finish(self, header: bytes, parts: int) -> Tally:
+        receipt, digest = Receipt(), hashlib.sha256(header)
+        with doing(f"write {self._output}"):
+            with self._output.writing(self._folder) as file:
+                with self._zipping(file, "wb") as content:
+                    content.write(header)
+                    for part in map(self._load, range(parts)):
+                        content.write(part.content)
+                        digest.update(part.content)
+                        receipt.add(part)
+                self._check_free()
+                # Before the output appears, or a kill just then would leave one that no run could tell for its own.
+                receipt.sha256 = digest.hexdigest()
+                self._job.receipt = receipt
+                self._write_job()
+            self._clear(keep=set())
+        return receipt
+
+    def _resume_or_start(self, identity: Identity) -> None:
+        names = self._folder.files() if self._folder.kind() == "folder" else []
+        job = self._read_job() if _JOB_FILE in names else None
+        pattern = rf"{job.id}-(\d+)\.part" if job else "$^"
+        saved = {int(match[1]): name for name in names if (match := re.fullmatch(pattern, name))}
+        if job and job.identity == identity:
+            self._job = job
+            if job.receipt and not self._force and self._output_digest() == job.receipt.sha256:
+                self.receipt, saved = job.receipt, {}
+            else:
+                self._check_free()
+        else:
+            if job and not self._force and (saved or (job.receipt and self._output.kind() != "missing")):
+                state = "was written" if job.receipt else "was started"
+                raise BatchError(
+                    f"{self._output} {state} with a different {job.identity.differences(identity)}. "
+                    f"Go back to that, choose another output, or {_START_OVER}"
+                )
+            self._check_free()
+            self._job, saved = Job(id=os.urandom(4).hex(), identity=identity), {}
+            self._write_job()
+        self.saved = set(saved)
+        self._clear(keep=set(saved.values()))
+
+    def _check_free(self) -> None:
+        if not self._force and self._output.kind() != "missing":
+            raise BatchError(f"{self._output} exists, and is not what this job wrote. Pass --force to replace it.")
+
+    def _read_job(self) -> Job | None:
+        location = self._folder.child(_JOB_FILE)
+        problem = f"{location} is damaged; {_START_OVER}"
+        with location.reading() as file, suppress(ValueError, LookupError, TypeError, ValidationError):
+            content = json.loads(file.read())
+            if (version := content["format_version"]) <= FORMAT_VERSION:
+                return Job.model_validate(content)
+            problem = (
+                f"{location} has format version {version}, and this anaume reads up to {FORMAT_VERSION}. "
+                f"Upgrade anaume to resume, or {_START_OVER}"
+            )
+        if not self._force:
+            raise BatchError(problem)
+        return None
+
+    def _write_job(self) -> None:
+        with self._folder.child(_JOB_FILE).writing(self._folder) as file:
+            file.write(json.dumps(self._job.model_dump(), indent=2).encode() + b"\n")
+
+    def _part(self, number: int) -> Location:
+        return self._folder.child(f"{self._job.id}-{number:08}.part")
+
+    def _load(self, number: int) -> Answered:
+        location = self._part(number)
+        with suppress(FileNotFoundError, ValueError, LookupError, TypeError), location.reading() as file:
+            first, _, content = file.read().partition(b"\n")
+            head = json.loads(first)
+            if head["sha256"] == hashlib.sha256(content).hexdigest():
+                return Answered(number, content, int(head["bad"]), head["first_bad"])
+        self._folder.remove([location.name])
+        raise BatchError(f"{location} is damaged or gone, and will be made again. {RESUME_HINT}")
+
+    def _clear(self, keep: set[str]) -> None:
+        ours = [name for name in self._folder.files() if re.fullmatch(r"[\w-]+\.(part|tmp)", name)]
+        self._folder.remove([name for name in ours if name not in keep])
+
+    def _output_digest(self) -> str | None:
+        digest = hashlib.sha256()
+        with suppress(FileNotFoundError, gzip.BadGzipFile, EOFError):
+            with self._output.reading() as file, self._zipping(file, "rb") as content:
+                while chunk := content.read(1 << 20):
+                    digest.update(chunk)
+            return digest.hexdigest()
+        return None
+
+    @contextmanager
+    def _zipping(self, file: Any, mode: str) -> Iterator[Any]:
+        if self._output.name.lower().endswith(".gz"):
+            with gzip.GzipFile("", mode, compresslevel=6, fileobj=file, mtime=0) as content:
+                yield content
+        else:
+            yield file
+
+    @contextmanager
+    def _locked(self, folder: Path) -> Iterator[None]:
+        folder.mkdir(parents=True, exist_ok=True)
+        descriptor = os.open(folder, os.O_RDONLY)
+        try:
+            try:
+                fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            except BlockingIOError:
+                raise BatchError(f"Another 'anaume batch' is writing {self._output}. Wait for it to end.") from None
+            except OSError:  # NFS cannot lock a folder. There, as in S3, two runs only repeat each other's work.
+                pass
+            yield
+        finally:
+            os.close(descriptor)

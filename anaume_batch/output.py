@@ -1,0 +1,127 @@
+"""A record and its answer, as JSON Lines or as CSV."""
+
+import codecs
+import csv
+import io
+import json
+import re
+from collections.abc import Iterable
+from contextlib import suppress
+from typing import Any, Protocol
+
+from anaume import limits
+from anaume.errors import ApiError
+from anaume_batch.errors import BatchError
+from anaume_batch.fields import request_of
+from anaume_batch.layout import suffix_of
+from anaume_batch.options import Options
+from anaume_batch.records import Record, compact_json
+
+# Excel's own limits, less our columns. It spills a longer cell into the next row.
+_MOST_CELL_UNITS, _MOST_COLUMNS = 32_767, 14_000
+_FORMULA = re.compile(r"[\t\r\n]|\s*[=+\-@＝＋－＠]")
+_NUMBER = re.compile(r"[+-]?\d+([.,]\d+)*([eE][+-]?\d+)?", re.ASCII)
+
+
+class Writer(Protocol):
+    def notice(self, records: Iterable[Record]) -> None:
+        """Sees every record before any is written."""
+
+    def header(self) -> bytes: ...
+
+    def row(self, record: Record, outcome: bytes | ApiError) -> bytes:
+        """`outcome` is the engine's JSON, or why there is none."""
+
+
+def writer_for(output: str, options: Options) -> Writer:
+    if output == "-" or suffix_of(output) in (".jsonl", ".ndjson"):
+        return JsonLinesWriter()
+    if suffix_of(output) == ".csv":
+        return CsvWriter(options)
+    raise BatchError(f"The output's name gives its format, so {output} must end in .jsonl or .csv, with .gz if wanted.")
+
+
+def _encode(text: str) -> bytes:
+    return text.encode("utf-8", "backslashreplace")  # A lone surrogate goes back to the JSON escape that it was.
+
+
+class JsonLinesWriter:
+    def notice(self, records: Iterable[Record]) -> None:
+        pass
+
+    def header(self) -> bytes:
+        return b""
+
+    def row(self, record: Record, outcome: bytes | ApiError) -> bytes:
+        """Joined as text, which keeps the caller's numbers to the digit and saves parsing the answer."""
+        file = "" if record.file is None else f'"file":{compact_json(record.file)},'
+        start = _encode(f'{{{file}"line":{record.line},"input":{"{}" if record.problem else record.source},')
+        if isinstance(outcome, ApiError):
+            raw = {"raw": record.source} if record.problem else {}
+            outcome = _encode(compact_json({"error": str(outcome), "code": outcome.code} | raw))
+        return start + outcome[1:] + b"\n"
+
+
+class CsvWriter:
+    def __init__(self, options: Options) -> None:
+        self._options, self._ranks, self._several_files = options, 1, False
+        self._columns: dict[str, None] = {}
+
+    def notice(self, records: Iterable[Record]) -> None:
+        for record in records:
+            self._columns |= dict.fromkeys(record.fields)
+            self._several_files |= record.file is not None
+            with suppress(ApiError, ValueError, TypeError, OverflowError):  # It will be refused when it is asked.
+                if (top_k := int(request_of(record, self._options)["top_k"])) <= limits.MAX_TOP_K:
+                    self._ranks = max(self._ranks, top_k)
+        if len(self._columns) > _MOST_COLUMNS:
+            raise BatchError(f"The input has over {_MOST_COLUMNS:,} different fields, too many for CSV. Write .jsonl.")
+
+    def header(self) -> bytes:
+        ranks = [f"{name}_{rank}" for rank in range(1, self._ranks + 1) for name in ("label", "score")]
+        ours = ["file"] * self._several_files + ["line", *ranks, "sequence", "truncated", "error", "code", "raw"]
+        theirs = {name.casefold() for name in self._columns}
+        for index, name in enumerate(ours):
+            while name in theirs:
+                name = ours[index] = f"anaume_{name}"
+        # Without the mark, Excel reads the file in the system's own encoding.
+        return codecs.BOM_UTF8 + _csv_row([*self._columns, *ours])
+
+    def row(self, record: Record, outcome: bytes | ApiError) -> bytes:
+        start = [*map(record.fields.get, self._columns), *[record.file] * self._several_files, record.line]
+        ranks: list[str] = []
+        if isinstance(outcome, ApiError):
+            end = [None, None, str(outcome), outcome.code, record.source if record.problem else None]
+        else:
+            answer = json.loads(outcome)
+            ranks, sequence = _ranks(answer)
+            end = [sequence, answer["truncated"], None, None, None]
+        return _csv_row([*start, *ranks, *[None] * (2 * self._ranks - len(ranks)), *end])
+
+
+def _ranks(answer: dict[str, Any]) -> tuple[list[str], str]:
+    """Each rank's label and score, and the best sentence. A cell has a line for each blank."""
+    if fills := answer.get("fills"):
+        cells = [cell for fill in fills for cell in ("\n".join(fill["words"]), f"{fill['score']:.6g}")]
+        return cells, fills[0]["sequence"]
+    ranks = list(zip(*(mask["candidates"] for mask in answer["masks"]), strict=False))
+    cells = []
+    for rank in ranks:
+        cells += ["\n".join(each["token_str"] for each in rank), "\n".join(f"{each['score']:.6g}" for each in rank)]
+    return cells, "\n".join(each["sequence"] for each in ranks[0])
+
+
+def _csv_row(values: Iterable[object]) -> bytes:
+    row = io.StringIO()
+    csv.writer(row).writerow(map(_cell, values))
+    return row.getvalue().encode()
+
+
+def _cell(value: object) -> str:
+    text = "" if value is None else value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+    text = re.sub("[\0\ud800-\udfff]", "\ufffd", text)
+    if _FORMULA.match(text) and not _NUMBER.fullmatch(text):
+        text = f"'{text}"
+    if 2 * len(text) > _MOST_CELL_UNITS and len(units := text.encode("utf-16-le")) > 2 * _MOST_CELL_UNITS:
+        text = units[: 2 * (_MOST_CELL_UNITS - 1)].decode("utf-16-le", "ignore") + "…"
+    return text

@@ -1,0 +1,78 @@
+"""The input cut into parts, each of which is answered and saved as a whole."""
+
+import hashlib
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from anaume_batch.errors import BatchError
+from anaume_batch.options import Options
+from anaume_batch.records import Record, compact_json
+from anaume_batch.sources import Source, read_records
+
+# The cuts and the digest belong to the stored format: with others, a saved part would hold other records.
+_PART_RECORDS, _PART_CHARS = 500, 200_000
+
+
+@dataclass
+class Part:
+    number: int
+    records: list[Record] = field(default_factory=list)
+
+    def digest(self) -> bytes:
+        """Of the records and not of the files, so it also tells when a release reads the same bytes otherwise."""
+        lines = (compact_json([record.file, record.line, record.source]) + "\n" for record in self.records)
+        return hashlib.sha256("".join(lines).encode("utf-8", "surrogatepass")).digest()
+
+
+class Answered(NamedTuple):
+    number: int
+    content: bytes
+    """The part's records as the output will hold them."""
+    bad: int
+    first_bad: str | None
+
+
+def cut(sources: Sequence[Source], options: Options) -> Iterator[Part]:
+    part, chars = Part(0), 0
+    for record in read_records(sources, options):
+        part.records.append(record)
+        chars += len(record.source)
+        if len(part.records) == _PART_RECORDS or chars >= _PART_CHARS:
+            yield part
+            part, chars = Part(part.number + 1), 0
+    if part.records:
+        yield part
+
+
+@dataclass
+class Survey:
+    """What a first reading of the whole input found."""
+
+    sources: Sequence[Source]
+    options: Options
+    digests: list[bytes] = field(default_factory=list)
+    sizes: list[int] = field(default_factory=list)
+
+    def add(self, part: Part) -> None:
+        self.digests.append(part.digest())
+        self.sizes.append(len(part.records))
+
+    def digest(self) -> str:
+        return hashlib.sha256(b"".join(self.digests)).hexdigest()
+
+    def parts_except(self, saved: Collection[int]) -> Iterator[Part]:
+        """Reads the input again."""
+        parts = cut(self.sources, self.options)
+        for number, digest in enumerate(self.digests):
+            part = next(parts, None)
+            if number not in saved:
+                if part is None or part.digest() != digest:
+                    raise _changed()
+                yield part
+        if next(parts, None):
+            raise _changed()
+
+
+def _changed() -> BatchError:
+    return BatchError("The input changed while the job was running. Put it back to resume, or pass --force.")

@@ -1,0 +1,33 @@
+"""Standard output in the checkpoint's place. It gets each part at once, and cannot resume."""
+
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from anaume_batch.checkpoint import Identity, Receipt, Tally
+from anaume_batch.errors import doing
+from anaume_batch.parts import Answered
+
+
+class Pipe:
+    def __init__(self) -> None:
+        self.saved: set[int] = set()
+        self.receipt: Receipt | None = None
+        self._descriptor, self._tally, self._next = sys.stdout.fileno(), Tally(), 0
+        self._early: dict[int, Answered] = {}
+
+    @contextmanager
+    def opened(self, identity: Identity) -> Iterator[None]:
+        yield
+
+    def save(self, part: Answered) -> None:
+        self._early[part.number] = part
+        while due := self._early.pop(self._next, None):
+            # A file of its own, since Python would try again at exit to flush what sys.stdout could not write.
+            with doing("write to standard output"), open(self._descriptor, "wb", closefd=False) as file:
+                file.write(due.content)
+            self._tally.add(due)
+            self._next += 1
+
+    def finish(self, header: bytes, parts: int) -> Tally:
+        return self._tally

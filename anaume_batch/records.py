@@ -1,0 +1,98 @@
+"""A record of the input, and the formats that have one a line."""
+
+import json
+from collections.abc import Iterable, Iterator
+from typing import Any, NamedTuple
+
+from anaume_batch.text import Line
+
+# Far beyond any real record, and well within what Python can recurse through.
+_MAX_DEPTH = 64
+_TOO_DEEP = f"The JSON is nested over {_MAX_DEPTH} deep."
+
+
+class Record(NamedTuple):
+    line: int
+    fields: dict[str, Any]
+    source: str
+    """The fields as JSON; for JSON Lines, as the caller wrote them. With a `problem`, the text that was not read."""
+    problem: str | None = None
+    native: bool = False
+    """Whether it was written as a request, so that its `model` means one of ours."""
+    file: str | None = None
+
+
+def compact_json(value: object) -> str:
+    return _ENCODER.encode(value)
+
+
+_ENCODER = json.JSONEncoder(ensure_ascii=False, separators=(",", ":"), allow_nan=False)
+
+
+def record_of(line: int, fields: dict[str, str]) -> Record:
+    return Record(line, fields, compact_json(fields))
+
+
+def unreadable(line: int, text: str, problem: str) -> Record:
+    return Record(line, {}, text.rstrip("\r\n"), problem)
+
+
+def read_sentences(lines: Iterable[Line], text_column: str) -> Iterator[Record]:
+    for number, text, problem in lines:
+        if problem:
+            yield unreadable(number, text, problem)
+        elif text.strip():
+            yield record_of(number, {text_column: text.strip(" \t\r\n")})
+
+
+def read_json_lines(lines: Iterable[Line]) -> Iterator[Record]:
+    for number, text, problem in lines:
+        if problem:
+            yield unreadable(number, text, problem)
+        elif text.strip():
+            try:
+                yield Record(number, *_parse(text.strip()), native=True)
+            except json.JSONDecodeError as error:
+                yield unreadable(number, text, f"The line is not valid JSON: {error.msg}, at column {error.colno}.")
+            except _Unreadable as error:
+                yield unreadable(number, text, str(error))
+            except ValueError:
+                yield unreadable(number, text, "The line has a number that is too large.")
+            except RecursionError:
+                yield unreadable(number, text, _TOO_DEEP)
+
+
+class _Unreadable(Exception):
+    pass
+
+
+def _parse(text: str) -> tuple[dict[str, Any], str]:
+    fields = _DECODER.decode(text)
+    if not isinstance(fields, dict):
+        raise _Unreadable('The line must be a JSON object, such as {"text": "空は[MASK]。"}.')
+    if text.count("[") + text.count("{") > _MAX_DEPTH and _depth(fields) > _MAX_DEPTH:
+        raise _Unreadable(_TOO_DEEP)
+    return fields, compact_json(fields) if "NaN" in text else text
+
+
+def _constant(name: str) -> None:
+    """Python writes a missing number as NaN, which is read as null."""
+    if name != "NaN":
+        raise _Unreadable(f"The line is not valid JSON: {name} is not a JSON number.")
+
+
+def _unique(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    fields: dict[str, Any] = {}
+    for name, value in pairs:
+        if name in fields:
+            raise _Unreadable(f"The field {name[:60]!r} occurs twice in one object; keep one.")
+        fields[name] = value
+    return fields
+
+
+_DECODER = json.JSONDecoder(parse_constant=_constant, object_pairs_hook=_unique)
+
+
+def _depth(value: object) -> int:
+    children = value.values() if isinstance(value, dict) else value if isinstance(value, list) else None
+    return 0 if children is None else 1 + max(map(_depth, children), default=0)

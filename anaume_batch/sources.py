@@ -1,0 +1,125 @@
+"""From the INPUT argument to files, and from those to records."""
+
+import json
+import shutil
+import sys
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from itertools import islice
+from pathlib import Path
+
+from anaume_batch.errors import BatchError, doing
+from anaume_batch.layout import HEAD_LINES, Layout, find_layout, is_manifest
+from anaume_batch.options import Options
+from anaume_batch.records import Record, read_json_lines, read_sentences
+from anaume_batch.storage import LocalPath, Location, locate
+from anaume_batch.tables import Header, read_table
+from anaume_batch.text import Line, codec_named, find_encoding, read_lines, unzipped
+
+# What desktops, Excel, Spark and this command leave in a folder.
+_CLUTTER = (".", "~$", "_SUCCESS", "_temporary", "_committed_", "_started_", "__MACOSX", "Thumbs.db", "desktop.ini")
+
+
+@dataclass(frozen=True)
+class Source:
+    location: Location
+    name: str
+    """For messages."""
+    member: str | None
+    """Its name in a folder or a manifest."""
+    encoding: str
+    layout: Layout
+    note: str | None
+    """What was made of it that the user might not expect."""
+
+
+def find_sources(argument: str, options: Options, output: Location | None, scratch: Path) -> list[Source]:
+    location = LocalPath("/dev/stdin") if argument == "-" else locate(argument)
+    name = "Standard input" if argument == "-" else argument
+    with doing(f"read {name}"):
+        _keep_apart(location, output)
+        kind = "stream" if argument == "-" else location.kind()
+        if kind == "missing":
+            raise BatchError(f"There is no file or folder {argument}.")
+        if kind == "stream":
+            location = _spool(None if argument == "-" else location, scratch)
+        members = _in_folder(location) if kind == "folder" else _in_manifest(location, name)
+        if members is None:
+            return [_examine(location, name, None, options)]
+        if not members:
+            raise BatchError(f"{name} has no files in it.")
+        for _, file in members:
+            _keep_apart(file, output)
+    return [_examine(file, str(file), member, options) for member, file in members]
+
+
+def read_records(sources: Sequence[Source], options: Options) -> Iterator[Record]:
+    for source in sources:
+        with _lines(source.location, source.name, source.encoding) as lines:
+            if isinstance(source.layout, Header):
+                records = read_table(lines, source.layout)
+            elif source.layout == "jsonl":
+                records = read_json_lines(lines)
+            else:
+                records = read_sentences(lines, options.text_column)
+            yield from records if source.member is None else (r._replace(file=source.member) for r in records)
+
+
+def _keep_apart(location: Location, output: Location | None) -> None:
+    if output and location.holds(output):
+        relation = "inside the input folder" if location.kind() == "folder" else "the input"
+        raise BatchError(f"The output, {output}, is {relation}. Write it somewhere else.")
+
+
+def _spool(pipe: Location | None, scratch: Path) -> Location:
+    """The input is read more than once, which a pipe does not allow."""
+    copy = scratch / "input"
+    with pipe.reading() if pipe else sys.stdin.buffer as stream, copy.open("wb") as file:
+        shutil.copyfileobj(stream, file)
+    return LocalPath(str(copy))
+
+
+def _in_folder(folder: Location) -> list[tuple[str, Location]]:
+    names = [name for name in folder.files() if not any(level.startswith(_CLUTTER) for level in name.split("/"))]
+    return [(name, folder.child(name)) for name in sorted(names)]
+
+
+def _in_manifest(location: Location, name: str) -> list[tuple[str, Location]] | None:
+    """SageMaker's ManifestFile: [{"prefix": "s3://bucket/folder/"}, "a.jsonl", "b.jsonl"]. None for any other file."""
+    with location.reading() as file, unzipped(file) as content:
+        encoding = json.detect_encoding(content.read(4))
+        if not is_manifest(_head(read_lines(content, encoding))):
+            return None
+    with _lines(location, name, encoding) as lines:
+        try:
+            first, *members = json.loads("".join(line.text for line in lines))
+        except (ValueError, RecursionError) as error:
+            raise BatchError(f"{name} starts like a SageMaker manifest, but is not valid JSON: {error}.") from None
+    if not all(isinstance(member, str) for member in members):
+        raise BatchError(f"{name} starts like a SageMaker manifest, but lists something that is not a file's name.")
+    return [(member, locate(first["prefix"] + member)) for member in members]
+
+
+def _examine(location: Location, name: str, member: str | None, options: Options) -> Source:
+    with doing(f"read {name}"):
+        if isinstance(location, LocalPath) and location.kind() == "stream":
+            raise BatchError(f"{name} is a pipe or a device. A folder or a manifest can hold only files.")
+        with location.reading() as file, unzipped(file) as content:
+            encoding = find_encoding(content, name, options.encoding and codec_named(options.encoding))
+            head = _head(read_lines(content, encoding))
+    layout = find_layout(name, head, options)
+    note = None
+    if isinstance(layout, Header) and layout.line > head[0].number:
+        note = f"{name}: the header is on line {layout.line}; what is above it is left out."
+    return Source(location, name, member, encoding, layout, note)
+
+
+def _head(lines: Iterable[Line]) -> list[Line]:
+    return list(islice((line for line in lines if line.text.strip()), HEAD_LINES))
+
+
+@contextmanager
+def _lines(location: Location, name: str, encoding: str) -> Iterator[Iterator[Line]]:
+    with doing(f"read {name}"), location.reading() as file, unzipped(file) as content:
+        yield read_lines(content, encoding)

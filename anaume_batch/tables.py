@@ -1,0 +1,111 @@
+"""CSV and TSV as spreadsheets save them."""
+
+import csv
+import itertools
+from collections import deque
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+
+from anaume_batch.fields import has_mask, plain_name
+from anaume_batch.records import Record, record_of, unreadable
+from anaume_batch.text import MAX_RECORD_CHARS, Line
+
+DELIMITERS = ",\t;|"
+# Lone surrogates, which no line holds. A table of one column has no delimiter, and Python 3.10's csv refuses NUL.
+_NO_DELIMITER, _NUL = "\ud800", "\ud801"
+
+
+@dataclass(frozen=True)
+class Header:
+    line: int
+    cells: tuple[str, ...]
+    delimiter: str
+    spaced: bool
+    """Whether a space follows each delimiter, and so is no part of the next cell."""
+
+
+def split_line(text: str, delimiter: str) -> list[str]:
+    return next(csv.reader([text.replace("\0", "")[: csv.field_size_limit()]], delimiter=delimiter), [])
+
+
+def find_header(head: Sequence[Line], text_column: str) -> Header | None:
+    """The widest row that names the text column, which also tells the delimiter. What is above it is a title."""
+    found = []
+    for line, delimiter in itertools.product(head, DELIMITERS):
+        if line.problem or has_mask(line.text):
+            continue
+        spaced = delimiter != "\t" and line.text.count(f"{delimiter} ") == line.text.count(delimiter) > 0
+        cells = split_line(line.text.replace(f"{delimiter} ", delimiter) if spaced else line.text, delimiter)
+        if plain_name(text_column) in map(plain_name, cells):
+            names = tuple(cell.strip() for cell in cells)
+            found.append(Header(line.number, names, delimiter if len(cells) > 1 else _NO_DELIMITER, spaced))
+    return max(found, key=lambda header: sum(map(bool, header.cells)), default=None)
+
+
+def read_table(lines: Iterable[Line], header: Header) -> Iterator[Record]:
+    names, width = _column_names(header.cells), None
+    for row, cells, problem in _rows(itertools.dropwhile(lambda line: line.number <= header.line, lines), header):
+        if not problem and not any(cell.strip() for cell in cells):
+            continue
+        # Some programs end every row with a delimiter. On one row alone, it shows that the cells have shifted.
+        if not problem and (len(cells) > (width or len(cells)) or any(cell.strip() for cell in cells[len(names) :])):
+            problem = (
+                f"The row has {len(cells)} cells and the header has {len(names)}. "
+                f"Put quotes around a cell that holds {header.delimiter!r}."
+            )
+        if problem:
+            yield unreadable(row[0].number, "".join(line.text for line in row), problem)
+        else:
+            width = width or max(len(names), len(cells))
+            columns = zip(names, header.cells, itertools.chain(cells, itertools.repeat("")), strict=False)
+            yield record_of(row[0].number, {name: cell for name, given, cell in columns if given or cell.strip()})
+
+
+def _column_names(cells: Sequence[str]) -> list[str]:
+    """A column with no name, or with an earlier one's, is named by its position."""
+    names: dict[str, None] = {}
+    for position, cell in enumerate(cells, 1):
+        name = cell
+        while not name or name in names or (name != cell and name in cells):
+            name = f"{name or 'column'}_{position}"
+        names[name] = None
+    return list(names)
+
+
+def _rows(lines: Iterator[Line], header: Header) -> Iterator[tuple[list[Line], list[str], str | None]]:
+    """Each row's lines, its cells, and what is wrong with it. A stray quote spoils its own line and no other."""
+    csv.field_size_limit(max(csv.field_size_limit(), MAX_RECORD_CHARS))
+    unread: deque[Line] = deque()
+    row: list[Line] = []
+
+    def feed() -> Iterator[str]:
+        size = 0
+        while size < MAX_RECORD_CHARS and (line := unread.popleft() if unread else next(lines, None)):
+            row.append(line)
+            size += len(line.text)
+            yield line.text.replace("\0", _NUL)
+
+    while True:
+        row, problem = [], None
+        reader = csv.reader(feed(), delimiter=header.delimiter, skipinitialspace=header.spaced, strict=True)
+        try:
+            cells = next(reader, None)
+            stray_quote = _are_whole_rows(row, header)
+        except csv.Error:
+            cells, stray_quote = [], True
+        if cells is None:
+            return
+        if stray_quote:
+            unread.extendleft(reversed(row[1:]))
+            del row[1:]
+            cells = row[0].text.rstrip("\r\n").split(header.delimiter)
+            if header.delimiter not in ("\t", _NO_DELIMITER):  # Files of those two kinds are often never quoted.
+                problem = 'A quote in this row is not closed where its cell ends. Within quotes, write " as "".'
+        problem = next((line.problem for line in row if line.problem), problem)
+        yield row, [cell.replace(_NUL, "\0") for cell in cells], problem
+
+
+def _are_whole_rows(row: list[Line], header: Header) -> bool:
+    """In TSV that is not quoted, one sentence may start with a quote and a later one end with it."""
+    tabs = len(header.cells) - 1
+    return len(row) > 1 and header.delimiter == "\t" and all(line.text.count("\t") == tabs for line in row)

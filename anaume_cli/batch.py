@@ -1,0 +1,83 @@
+"""`anaume batch`: its flags, its signals and its exit codes."""
+
+import os
+import signal
+import sys
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from anaume import limits
+from anaume.errors import AnaumeError
+from anaume.extras import needs_extra
+from anaume_batch.errors import RESUME_HINT, BackendStuck
+from anaume_batch.options import Format, Options
+from anaume_batch.sagemaker import leave_exit_message
+
+EXIT_BAD_RECORDS = 4
+
+
+class _Stopped(BaseException):
+    def __init__(self, number: int) -> None:
+        self.signal = signal.Signals(number)
+
+
+def _stop(number: int, _: object) -> None:
+    signal.signal(number, signal.SIG_DFL)  # A second one ends the process at once, which is as safe.
+    raise _Stopped(number)
+
+
+def batch(
+    input_: Annotated[
+        str,
+        typer.Argument(metavar="INPUT", help="A file, a folder or a SageMaker manifest, here or in s3://; or -."),
+    ],
+    output: Annotated[str, typer.Argument(metavar="OUTPUT", help="A .jsonl or .csv file, here or in s3://; or -.")],
+    model: Annotated[Path, typer.Option(help="A folder written by 'anaume trace'.")] = Path("/opt/ml/model"),
+    top_k: Annotated[
+        int, typer.Option(help="Candidates, for records that do not say.", min=1, max=limits.MAX_TOP_K)
+    ] = 5,
+    text_column: Annotated[str, typer.Option(help="The column or field that holds the text.")] = "text",
+    format_: Annotated[
+        Format | None, typer.Option("--format", help="The input's format.", show_default="by name and content")
+    ] = None,
+    encoding: Annotated[
+        str | None, typer.Option(help="The input's encoding.", show_default="UTF-8, UTF-16 or CP932, by content")
+    ] = None,
+    force: Annotated[bool, typer.Option("--force", help="Replace another job's output or saved parts.")] = False,
+    ray: Annotated[str | None, typer.Option(metavar="ADDRESS", help="Run on this Ray cluster, or 'auto'.")] = None,
+) -> None:
+    """Fill in the blanks of a whole file, with no server. The same command resumes a job that was stopped.
+
+    Exits with 0 if every record was answered, 4 if some were bad, and 1 if the job failed.
+    """
+    try:
+        for number in (signal.SIGTERM, signal.SIGINT):
+            signal.signal(number, _stop)
+        from anaume.settings import EngineSettings, load_settings
+
+        with needs_extra("model-server", "'anaume batch'"):
+            from anaume_batch.job import run_job
+
+        options = Options(format_, encoding, text_column, top_k)
+        summary = run_job(input_, output, model, options, load_settings(EngineSettings), force, ray)
+    except _Stopped as stop:
+        _tell(f"Stopped by {stop.signal.name}." + f" {RESUME_HINT}" * (output != "-"))
+        raise typer.Exit(128 + stop.signal) from None
+    except BackendStuck as error:
+        _tell(f"Error: {error}")
+        os._exit(error.exit_code)
+    except AnaumeError as error:
+        leave_exit_message(f"Error: {error}")
+        raise
+    finally:
+        for number in (signal.SIGTERM, signal.SIGINT):
+            signal.signal(number, signal.SIG_DFL)
+    _tell(str(summary))
+    raise typer.Exit(EXIT_BAD_RECORDS if summary.tally.bad else 0)
+
+
+def _tell(message: str) -> None:
+    print(message, file=sys.stderr, flush=True)
+    leave_exit_message(message)

@@ -1,0 +1,144 @@
+import gzip
+import json
+import os
+import pty
+import subprocess
+from contextlib import suppress
+
+import pytest
+
+from anaume_batch.sagemaker import leave_exit_message
+from tests.anaume_batch.jobs import assert_same, parse_lines, patched, read_table, running
+
+
+def write_json_lines(path, *requests):
+    path.write_text("".join(json.dumps(request) + "\n" for request in requests))
+    return path
+
+
+def test_json_lines_keep_the_callers_fields_to_the_digit(batch, tmp_path):
+    line = '{"text": "雨が[MASK]", "labels": ["mine"], "error": 0, "price": 1.10, "id": 12345678901234567890.123}'
+    (source := tmp_path / "in.jsonl").write_text(line + '\n{"text": "[MASK]", "mask_index": NaN, "x": "\\udc00"}\n')
+    output = batch(source, "-").stdout
+    first, second = parse_lines(output)
+    assert line in output
+    assert list(first) == ["line", "input", "labels", "masks", "model", "truncated"]
+    assert second["input"] == {"text": "[MASK]", "mask_index": None, "x": "\udc00"}
+
+
+def test_csv_has_every_field_and_every_rank(batch, service, tmp_path):
+    requests = [
+        {"text": "雨が[MASK]", "top_k": 3},
+        {"text": "[MASK]が[MASK]", "top_k": 2},
+        {"text": "[MASK]が[MASK]", "top_k": 2, "joint": True},
+    ]
+    source = write_json_lines(tmp_path / "in.jsonl", *requests, {"text": "雨", "Line": {"a": ["雪"]}}, 7)
+    batch(source, tmp_path / "out.csv", "--top-k", "1", code=4)
+    header, _, _ = (tmp_path / "out.csv").read_bytes().partition(b"\r\n")
+    assert header.decode() == (
+        "\ufefftext,top_k,joint,Line,anaume_line,"
+        "label_1,score_1,label_2,score_2,label_3,score_3,sequence,truncated,error,code,raw"
+    )
+    one, two, joint, unmasked, unread = read_table(tmp_path / "out.csv")
+    answers = service.client.post("/invocations", json=requests).json()
+    candidates = answers[0]["masks"][0]["candidates"]
+    assert [one[f"label_{rank}"] for rank in (1, 2, 3)] == answers[0]["labels"]
+    assert float(one["score_3"]) == pytest.approx(candidates[2]["score"], rel=1e-4)
+    assert (one["sequence"], one["truncated"], one["error"]) == (candidates[0]["sequence"], "false", "")
+    assert two["label_2"].split("\n") == [mask["candidates"][1]["token_str"] for mask in answers[1]["masks"]]
+    assert (two["label_3"], joint["sequence"]) == ("", answers[2]["fills"][0]["sequence"])
+    assert (unmasked["Line"], unmasked["anaume_line"], unmasked["code"]) == ('{"a": ["雪"]}', "4", "invalid_request")
+    assert (unread["raw"], unread["code"]) == ("7", "unreadable_record")
+
+
+def test_no_csv_cell_runs_as_a_formula_or_spills_over(batch, tmp_path):
+    formulas = ["=1+1", "+A1", "-1+A1", "@SUM(A1)", "\t=1", "\r=1", " =1", "＝1+1"]
+    requests = [{"text": f"{formula}[MASK]", "=name": formula} for formula in formulas]
+    requests += [{"text": "[MASK]", "=name": value} for value in ("-1.5", -7, "😀" * 20_000 + "=1")]
+    batch(write_json_lines(tmp_path / "in.jsonl", *requests), tmp_path / "out.csv")
+    *dangerous, decimal, whole, long = read_table(tmp_path / "out.csv")
+    for row, formula in zip(dangerous, formulas, strict=True):
+        assert row["'=name"] == f"'{formula}"
+        assert row["text"].startswith(f"'{formula}")
+        assert row["sequence"].startswith(f"'{formula}")
+    assert (decimal["'=name"], whole["'=name"], long["'=name"]) == ("-1.5", "-7", "😀" * 16_383 + "…")
+
+
+def test_gzip_by_name_in_a_new_folder(batch, unbroken, tmp_path):
+    source, expected = unbroken(600)
+    output = tmp_path / "new/out.jsonl.gz"
+    assert "600 records, 594 answered and 6 bad" in batch(source, output, code=4).stderr
+    assert_same(parse_lines(gzip.decompress(output.read_bytes()).decode()), expected)
+    assert "Earlier runs did 600" in batch(source, output, code=4).stderr
+
+
+def test_an_empty_input_gives_an_empty_output(batch, tmp_path):
+    assert "0 records" in batch("-", tmp_path / "out.jsonl", input="\n").stderr
+    assert (tmp_path / "out.jsonl").read_bytes() == b""
+
+
+@pytest.mark.parametrize("way", ["same", "symlink", "hard link", "folder", "manifest", "standard input"])
+def test_the_input_is_never_overwritten(batch, tmp_path, way):
+    source = output = original = write_json_lines(tmp_path / "in.jsonl", {"text": "[MASK]"})
+    if "link" in way:
+        (os.symlink if way == "symlink" else os.link)(source, output := tmp_path / "out.jsonl")
+    (tmp_path / "list").write_text(json.dumps([{"prefix": f"{tmp_path}/"}, "in.jsonl"]))
+    source = {"folder": tmp_path, "manifest": tmp_path / "list", "standard input": "-"}.get(way, source)
+    with original.open() as stdin:
+        assert "Write it somewhere else" in batch(source, output, "--force", stdin=stdin, code=1).stderr
+    assert original.read_text() == '{"text": "[MASK]"}\n'
+
+
+def test_another_file_is_replaced_only_when_forced(batch, tmp_path):
+    source, output = write_json_lines(tmp_path / "in.jsonl", {"text": "[MASK]"}), tmp_path / "out.csv"
+    for _ in ("never this job's", "edited since this job wrote it"):
+        output.write_text("precious")
+        assert "--force" in batch(source, output, code=1).stderr
+        assert output.read_text() == "precious"
+        batch(source, output, "--force")
+        assert len(read_table(output)) == 1
+
+
+def test_a_terminal_gets_a_bar_with_the_rate_and_time_left(model, unbroken, tmp_path):
+    screen, terminal = pty.openpty()
+    arguments = unbroken(6000)[0], tmp_path / "out.jsonl", "--model", model
+    with running(*arguments, stderr=terminal, env={"TERM": "xterm"}) as job, os.fdopen(screen, "rb", 0) as shown:
+        os.close(terminal)
+        text = b""
+        with suppress(OSError):  # How a terminal says that its program has ended.
+            while chunk := shown.read(4096):
+                text += chunk
+        assert job.wait() == 4
+    for words in ("━", "of 6,000 records", "/s, 0:0", " left"):
+        assert words in text.decode()
+
+
+def test_a_reader_that_leaves_ends_the_job_plainly(model, unbroken):
+    with running(unbroken(6000)[0], "-", "--model", model, stdout=subprocess.PIPE) as job:
+        assert json.loads(job.stdout.readline())["line"] == 1
+        job.stdout.close()
+        assert (job.stderr.read(), job.wait()) == ("Error: Cannot write to standard output: Broken pipe.\n", 1)
+
+
+@pytest.mark.parametrize(
+    ("missing", "arguments", "extra"),
+    [("s3fs", ["s3://bucket/out.csv"], "s3"), ("ray", ["-", "--ray", "auto"], "ray")],
+)
+def test_a_missing_extra_is_named(batch, tmp_path, missing, arguments, extra):
+    env = patched(tmp_path, f"import sys; sys.modules[{missing!r}] = None")
+    assert f"pip install '.[{extra}]'" in batch("-", *arguments, input="[MASK]", env=env, code=1).stderr
+
+
+def test_the_model_images_libraries_are_enough(batch, tmp_path):
+    absent = ["torch", "transformers", "onnx", "fsspec", "s3fs", "ray", "pandas", "aiohttp", "psutil"]
+    env = patched(tmp_path, f"import sys; sys.modules.update(dict.fromkeys({absent}))")
+    batch("-", tmp_path / "out.csv", input="[MASK]", env=env)
+
+
+def test_only_a_processing_job_gets_an_exit_message_and_it_fits(tmp_path):
+    leave_exit_message("done", tmp_path)
+    assert not list(tmp_path.iterdir())
+    (tmp_path / "config").mkdir()
+    (tmp_path / "config/processingjobconfig.json").write_text("{}")
+    leave_exit_message("雨" * 1000, tmp_path)
+    assert (tmp_path / "output/message").read_text("utf-8") == "雨" * 341
