@@ -151,10 +151,10 @@ FAULTY_BACKEND = """
 import threading
 from model_server.backends.onnx import OnnxBackend
 run = OnnxBackend.run
-def faulty(self, batch):
+def faulty(*arguments):
     if threading.current_thread() is not threading.main_thread():  # Past the self-check.
         {}
-    return run(self, batch)
+    return run(*arguments)
 OnnxBackend.run = faulty
 """
 FULL_DISK = "import resource; resource.setrlimit(resource.RLIMIT_FSIZE, (9999, 9999))"
