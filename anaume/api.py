@@ -167,9 +167,29 @@ class ModelInfo(BaseModel):
     verification: dict[str, float]
 
 
+class StoredModel(BaseModel):
+    name: str
+    version: str
+    path: str = Field(description="Its folder, in the store.")
+    default: bool = Field(description="Whether its name alone means this version.")
+    loaded: bool
+    saved: bool | None = Field(default=None, description="After a switch: whether it will outlast a restart.")
+
+
 class Info(BaseModel):
     version: str = Field(description="The model server's version of anaume.")
-    models: list[ModelInfo]
+    models: list[ModelInfo] = Field(description="Those in memory; the default one is first.")
+    available: list[str] = Field(default=[], description="Every `NAME:VERSION` that can be asked for.")
+
+
+class ManageRequest(BaseModel):
+    model_config = ConfigDict(extra="forbid")
+
+    model: str = Field(min_length=1, max_length=1024, description="`NAME` or `NAME:VERSION`.")
+
+
+class LoadRequest(ManageRequest):
+    path: str | None = Field(None, min_length=1, max_length=4096, description="A folder other than `NAME/VERSION`.")
 
 
 class Alive(BaseModel):
@@ -186,7 +206,7 @@ class ErrorAnswer(BaseModel):
     request_id: str
 
 
-R = TypeVar("R", bound=TokenizeRequest)
+R = TypeVar("R", bound=BaseModel)
 
 
 def parse_request(kind: type[R], value: object) -> R:

@@ -1,27 +1,38 @@
-"""How many CPUs this process may use. A container sees the host's cores, but is throttled to its quota."""
+"""The CPUs and memory that this process may use. A container sees the host's, but is held to its quota."""
 
 import os
+from contextlib import suppress
 from pathlib import Path
 
 
 def usable_cpus(root: Path = Path("/")) -> int:
     """The smallest of the affinity mask and every enclosing cgroup's quota, rounded down."""
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    quotas = [quota for folder in _cgroup_folders(root) if (quota := _quota(folder))]
+    quotas = [quota for folder in _cgroup_folders(root, "cpu") if (quota := _quota(folder))]
     return max(1, int(min([cores, *quotas])))
 
 
-def _cgroup_folders(root: Path) -> list[Path]:
+def usable_memory(root: Path = Path("/")) -> int:
+    """In bytes: the smallest of the machine's memory and every enclosing cgroup's limit."""
+    limits = [os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")]
+    for folder in _cgroup_folders(root, "memory"):
+        for name in ("memory.max", "memory.limit_in_bytes"):
+            with suppress(OSError, ValueError):  # Absent, or "max".
+                limits.append(int((folder / name).read_text()))
+    return min(limits)
+
+
+def _cgroup_folders(root: Path, controller: str) -> list[Path]:
     mount = root / "sys/fs/cgroup"
-    folders = [mount, mount / "cpu"]
+    folders = [mount, mount / controller]
     try:
         memberships = (root / "proc/self/cgroup").read_text().splitlines()
     except OSError:
         return folders
     for line in memberships:
         _, controllers, path = line.split(":", 2)
-        if not controllers or "cpu" in controllers.split(","):
-            base = mount / "cpu" if controllers else mount
+        if not controllers or controller in controllers.split(","):
+            base = mount / controller if controllers else mount
             own = Path(path.lstrip("/"))
             folders += [base / level for level in (own, *own.parents)]
     return folders

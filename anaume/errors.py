@@ -1,6 +1,7 @@
 """One exception tree. Every message names the cause and, where there is one, the mend."""
 
 import math
+from collections.abc import Mapping
 
 
 class AnaumeError(Exception):
@@ -38,6 +39,18 @@ class ApiError(AnaumeError):
         return {}
 
 
+class Refusal(ApiError):
+    """One whose status and code come from elsewhere, such as the model server."""
+
+    def __init__(self, status: int, code: str, message: str, headers: Mapping[str, str] | None = None) -> None:
+        super().__init__(message)
+        self.status, self.code, self._headers = status, code, dict(headers or {})
+
+    @property
+    def headers(self) -> dict[str, str]:
+        return self._headers
+
+
 class UnreadableBody(ApiError):
     status, code = 400, "unreadable_body"
 
@@ -50,8 +63,23 @@ class Unauthorized(ApiError):
         return {"WWW-Authenticate": "Bearer"}
 
 
+class ManagementOff(ApiError):
+    status, code = 403, "management_off"
+
+    def __init__(self) -> None:
+        super().__init__("Management calls are off. To allow them, set ANAUME_ADMIN_KEY on both tiers.")
+
+
 class UnknownModel(ApiError):
     status, code = 404, "unknown_model"
+
+
+class Conflict(ApiError):
+    status, code = 409, "conflict"
+
+
+class DefaultVersion(Conflict):
+    code = "default_version"
 
 
 class BodyTooLarge(ApiError):
@@ -68,6 +96,10 @@ class InvalidRequest(ApiError):
 
 class LimitExceeded(InvalidRequest):
     code = "limit_exceeded"
+
+
+class BadBundle(InvalidRequest):
+    code = "bad_bundle"
 
 
 class Overloaded(ApiError):
@@ -100,3 +132,7 @@ class Unavailable(ApiError):
 
 class DeadlineExceeded(ApiError):
     status, code = 504, "deadline_exceeded"
+
+
+class NoRoom(ApiError):
+    status, code = 507, "no_room"

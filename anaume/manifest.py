@@ -85,7 +85,7 @@ def write_manifest(folder: Path, manifest: Manifest) -> None:
     (folder / MANIFEST_FILE).write_text(json.dumps(content, indent=2, ensure_ascii=False) + "\n", "utf-8")
 
 
-def read_manifest(folder: Path) -> Manifest:
+def read_manifest(folder: Path, check_files: bool = True) -> Manifest:
     """The manifest of a bundle in which every file is as it was traced."""
     path = folder / MANIFEST_FILE
     try:
@@ -111,7 +111,7 @@ def read_manifest(folder: Path) -> Manifest:
     except ValidationError as error:
         field = ".".join(map(str, error.errors()[0]["loc"]))
         raise BundleError(f"{path} has a '{field}' that this anaume does not know. Upgrade anaume.") from None
-    for name, expected in manifest.files.items():
+    for name, expected in manifest.files.items() if check_files else ():
         try:
             found = _sha256(folder / name)
         except OSError as error:

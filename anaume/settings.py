@@ -1,8 +1,18 @@
 """Settings, from flags first and then the environment. docs/configuration.md describes each."""
 
+import re
 from typing import Annotated, Any, Literal, TypeVar
 
-from pydantic import AfterValidator, BeforeValidator, Field, HttpUrl, SecretStr, ValidationError
+from pydantic import (
+    AfterValidator,
+    BeforeValidator,
+    ByteSize,
+    Field,
+    HttpUrl,
+    SecretStr,
+    ValidationError,
+    model_validator,
+)
 from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict
 
 from anaume.cpus import usable_cpus
@@ -17,6 +27,14 @@ def _split(value: Any) -> Any:
         # A botched list of keys must not quietly open the service.
         raise ValueError("lists nothing; give comma-separated values, or unset it")
     return entries
+
+
+def _range(value: Any) -> Any:
+    if not isinstance(value, str):
+        return value
+    if not (ends := re.fullmatch(r"([0-9]+)-([0-9]+)", value.strip())):
+        raise ValueError("must be two ports, as in 9000-9999")
+    return ends.groups()
 
 
 def _level(value: str) -> str:
@@ -39,6 +57,8 @@ class TierSettings(BaseSettings):
     log_format: Literal["auto", "json", "text"] = "auto"
     request_timeout: Seconds = 55
     drain_timeout: Count = 25
+    admin_key: SecretStr | None = None
+    multi_model: bool = Field(False, validation_alias="SAGEMAKER_MULTI_MODEL")
 
 
 class GatewaySettings(TierSettings):
@@ -48,6 +68,32 @@ class GatewaySettings(TierSettings):
     api_keys: Annotated[list[SecretStr], NoDecode, BeforeValidator(_split)] = []
     cors_origins: Annotated[list[str], NoDecode, BeforeValidator(_split)] = []
     keep_alive: Count = 75
+    management_port: Port | None = None
+    metrics_port: Port | None = None
+    transform_job: bool = Field(False, validation_alias="SAGEMAKER_BATCH")
+
+    @property
+    def ports(self) -> list[int]:
+        return [port for port in (self.port, self.management_port, self.metrics_port) if port]
+
+    @model_validator(mode="after")
+    def _ports_agree(self) -> "GatewaySettings":
+        if len(set(self.ports)) < len(self.ports):
+            raise AnaumeError("Bad setting. PORT, ANAUME_MANAGEMENT_PORT and ANAUME_METRICS_PORT must all differ.")
+        if self.management_port and not self.admin_key:
+            raise AnaumeError("Bad setting. ANAUME_MANAGEMENT_PORT needs ANAUME_ADMIN_KEY, which guards it.")
+        return self
+
+
+class SageMakerPorts(BaseSettings):
+    """What SageMaker allows a container that shares its host with others."""
+
+    model_config = TierSettings.model_config
+
+    port: Port | None = Field(None, validation_alias="SAGEMAKER_BIND_TO_PORT")
+    safe_range: Annotated[tuple[Port, Port] | None, NoDecode, BeforeValidator(_range)] = Field(
+        None, validation_alias="SAGEMAKER_SAFE_PORT_RANGE"
+    )
 
 
 class EngineSettings(BaseSettings):
@@ -65,6 +111,8 @@ class EngineSettings(BaseSettings):
 
 class ModelServerSettings(TierSettings, EngineSettings):
     port: Port = Field(8000, validation_alias="PORT")
+    default_model: str | None = None
+    memory_budget: Annotated[ByteSize, Field(ge=1)] | None = None
 
 
 S = TypeVar("S", bound=BaseSettings)

@@ -15,6 +15,7 @@ from anaume_cli.pack import pack
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
 
+_MODELS_HELP = "A bundle, or a store: a folder of NAME/VERSION/ bundles."
 Bundle = Annotated[Path, typer.Argument(help="A folder written by 'anaume trace'.")]
 Host = Annotated[str | None, typer.Option(help="The address to listen on.", show_default="$HOST or 127.0.0.1")]
 GatewayPort = Annotated[int | None, typer.Option(help="The gateway's port.", show_default="$PORT or 8080")]
@@ -100,23 +101,28 @@ def verify(
 
 @app.command()
 def serve(
-    bundle: Bundle = Path("/opt/ml/model"),
+    models: Annotated[Path | None, typer.Argument(help=_MODELS_HELP, show_default="/opt/ml/model")] = None,
     host: Host = None,
     port: GatewayPort = None,
-    model_port: Annotated[int, typer.Option(help="The model server's port.", min=1, max=65535)] = 8000,
+    model_port: Annotated[
+        int | None, typer.Option(help="The model server's port.", min=1, max=65535, show_default="8000")
+    ] = None,
 ) -> None:
     """Run the gateway and the model server, and restart the model server if it dies."""
-    from anaume.settings import GatewaySettings, load_settings
+    from anaume.settings import GatewaySettings, SageMakerPorts, load_settings
 
     with needs_extra("gateway", "'anaume serve'"):
-        from anaume_cli.supervisor import supervise
+        from anaume_cli.supervisor import choose_model_port, supervise
 
-    supervise(bundle, load_settings(GatewaySettings, host=host, port=port), model_port)
+    sagemaker = load_settings(SageMakerPorts)
+    settings = load_settings(GatewaySettings, host=host, port=sagemaker.port if port is None else port)
+    models = models or Path("/opt/ml/models" if settings.multi_model else "/opt/ml/model")
+    supervise(models, settings, model_port or choose_model_port(settings, sagemaker.safe_range))
 
 
 @app.command()
 def model_server(
-    bundle: Bundle,
+    models: Annotated[Path, typer.Argument(help=_MODELS_HELP)],
     host: Host = None,
     port: Annotated[int | None, typer.Option(help="The port.", show_default="$PORT or 8000")] = None,
 ) -> None:
@@ -126,7 +132,7 @@ def model_server(
     with needs_extra("model-server", "'anaume model-server'"):
         from model_server.server import run
 
-    run(bundle, load_settings(ModelServerSettings, host=host, port=port))
+    run(models, load_settings(ModelServerSettings, host=host, port=port))
 
 
 @app.command()

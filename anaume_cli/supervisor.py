@@ -20,6 +20,7 @@ from anaume.settings import GatewaySettings
 log = logging.getLogger(__name__)
 
 _LOOPBACK = "127.0.0.1"
+_MODEL_PORT = 8000
 _TICK = 0.05
 _FIRST_DELAY, _LONGEST_DELAY = 0.5, 30.0
 _STABLE_SECONDS = 60
@@ -63,8 +64,8 @@ def _stop_with_parent() -> None:
 
 
 class _Supervisor:
-    def __init__(self, bundle: Path, settings: GatewaySettings, model_port: int) -> None:
-        self._bundle, self._settings, self._model_port = bundle, settings, model_port
+    def __init__(self, models: Path, settings: GatewaySettings, model_port: int) -> None:
+        self._models, self._settings, self._model_port = models, settings, model_port
         self._signals: list[int] = []
         for stop in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
             if stop != signal.SIGHUP or signal.getsignal(stop) != signal.SIG_IGN:  # Honour nohup.
@@ -96,7 +97,7 @@ class _Supervisor:
             tier.kill()
 
     def _start_model_server(self) -> _Tier:
-        return _Tier(["model-server", "--", str(self._bundle)], _LOOPBACK, self._model_port, {})
+        return _Tier(["model-server", "--", str(self._models)], _LOOPBACK, self._model_port, {})
 
     def _restart_model_server(self, code: int) -> None:
         if self._model.was_ready:
@@ -117,19 +118,30 @@ class _Supervisor:
         self._model = self._start_model_server()
 
 
-def supervise(bundle: Path, settings: GatewaySettings, model_port: int) -> None:
+def supervise(models: Path, settings: GatewaySettings, model_port: int) -> None:
     configure_logging("supervisor", settings)
-    if settings.port == model_port:
+    if model_port in settings.ports:
         raise AnaumeError(f"Both tiers are set to port {model_port}; change '--port' or '--model-port'.")
     # Otherwise another service on one of these ports could pass for a ready tier.
-    bind(settings.host, settings.port).close()
+    for port in settings.ports:
+        bind(settings.host, port).close()
     bind(_LOOPBACK, model_port).close()
-    supervisor = _Supervisor(bundle, settings, model_port)
+    supervisor = _Supervisor(models, settings, model_port)
     try:
         with httpx.Client(timeout=1, trust_env=False, verify=False) as client:  # Plain HTTP: load no CAs.
             supervisor.watch(client)
     finally:
         supervisor.stop()
+
+
+def choose_model_port(settings: GatewaySettings, allowed: tuple[int, int] | None) -> int:
+    if allowed is None:
+        return _MODEL_PORT
+    for port in range(allowed[0], allowed[1] + 1):
+        if port not in settings.ports:
+            with suppress(AnaumeError), bind(_LOOPBACK, port):
+                return port
+    raise AnaumeError(f"SAGEMAKER_SAFE_PORT_RANGE, {allowed[0]}-{allowed[1]}, has no free port for the model server.")
 
 
 def _ending(code: int) -> str:

@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Awaitable, Callable
+from urllib.parse import unquote
 
 from fastapi import FastAPI, Request, Response
 from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
@@ -14,8 +15,9 @@ from anaume.http.attend import attend
 from anaume.http.body import decode_json
 from anaume.http.envelope import Envelope
 from anaume.http.openapi import FILL_ROUTE, TOKENIZE_ROUTE
-from anaume.http.responses import BACKLOG_HEADER, json_response, response_for
+from anaume.http.responses import BACKLOG_HEADER, MODEL_HEADER, json_response, response_for
 from anaume.settings import TierSettings
+from model_server import management
 from model_server.engine import Engine
 from model_server.scheduler import Lane
 
@@ -49,13 +51,15 @@ def create_app(engine: Engine, settings: TierSettings, on_stuck: Callable[[], No
             refusal.headers[BACKLOG_HEADER] = f"{error.backlog_seconds:.3f}"
             return refusal
 
-    async def fill(value: object, lane: Lane) -> bytes:
-        if isinstance(value, list):
-            return b"[%b]" % b",".join(await engine.fill(value, lane, numbered=True))
-        return (await engine.fill([value], lane))[0]
-
     @app.post("/inferences", **FILL_ROUTE)
     async def inferences(request: Request) -> Response:
+        model = unquote(request.headers[MODEL_HEADER]) if MODEL_HEADER in request.headers else None
+
+        async def fill(value: object, lane: Lane) -> bytes:
+            if isinstance(value, list):
+                return b"[%b]" % b",".join(await engine.fill(value, lane, numbered=True, model=model))
+            return (await engine.fill([value], lane, model=model))[0]
+
         return await respond(request, fill)
 
     @app.post("/tokenize", **TOKENIZE_ROUTE)
@@ -64,12 +68,16 @@ def create_app(engine: Engine, settings: TierSettings, on_stuck: Callable[[], No
 
     @app.get("/info", response_model=Info, summary="What is being served")
     async def info() -> Response:
-        return json_response(Info(version=anaume.__version__, models=[engine.model.info()]))
+        models, available = engine.catalog.models, [location.label for location in engine.catalog.roster]
+        return json_response(
+            Info(version=anaume.__version__, models=[each.info() for each in models], available=available)
+        )
 
     @app.get("/metrics", include_in_schema=False)
     async def metrics() -> Response:
         return Response(generate_latest(engine.metrics.registry), media_type=CONTENT_TYPE_LATEST)
 
+    management.add_routes(app, engine.catalog, settings)
     app.add_middleware(Envelope, "model", route_paths(app), engine.metrics.registry)
     return app
 

@@ -1,6 +1,8 @@
 """Requests in, answers out, with no HTTP."""
 
 import asyncio
+import time
+from collections import ChainMap, Counter
 from collections.abc import AsyncIterator, Callable, Iterator, Sequence
 from contextlib import asynccontextmanager, contextmanager, suppress
 
@@ -11,27 +13,34 @@ from anaume.api import FillRequest, Token, TokenizeAnswer, TokenizeRequest, pars
 from anaume.errors import ApiError, InvalidRequest, LimitExceeded, Unavailable, UnknownModel
 from anaume.settings import EngineSettings
 from model_server.cache import Cache
+from model_server.catalog import Catalog
 from model_server.metrics import Metrics
 from model_server.model import Model
 from model_server.pacing import Pacer
 from model_server.packing import Item
 from model_server.question import Question, Results
 from model_server.scheduler import Lane, Scheduler
+from model_server.store import Location
 from model_server.text.blanks import split_marked
+from model_server.text.tokenizer import Tokenizer
 
 _WATCH_SECONDS = 0.25
-# Writing a character of an answer is about this much cheaper than tokenizing one.
+# Writing a character of an answer, and validating one of a request, are about this much cheaper than tokenizing it.
 _WRITING_DISCOUNT = 20
+_PARSING_DISCOUNT = 4
 _ANSWER_CHARS_PER_TOKEN = 200
 
 
 class Engine:
-    def __init__(self, model: Model, settings: EngineSettings) -> None:
-        self.model, self._hang_timeout = model, settings.hang_timeout
+    def __init__(self, models: Model | Catalog, settings: EngineSettings) -> None:
+        self.catalog = models if isinstance(models, Catalog) else Catalog.of(models, settings)
+        self.catalog.residence.before_closing = self._retire
+        self._hang_timeout = settings.hang_timeout
         self.metrics, self.pacer = Metrics(), Pacer()
         self._cache = Cache(settings.cache_size, self.metrics.count_lookups)
         self.scheduler = Scheduler(settings.queue_tokens, self.metrics.observe_batch)
         self.metrics.queue_tokens.set_function(lambda: self.scheduler.held)
+        self.metrics.loaded.set_function(lambda: len(self.catalog.residence.residents))
 
     @asynccontextmanager
     async def running(self, on_stuck: Callable[[], None] = lambda: None) -> AsyncIterator[None]:
@@ -50,70 +59,80 @@ class Engine:
 
     def check_ready(self) -> None:
         self._check_not_hung()
-        if self.scheduler.failing:
+        # One broken model among many must not take the others out of service.
+        failing = self.scheduler.failing
+        if failing and (self.catalog.default in failing or failing.issuperset(self.catalog.models)):
             raise Unavailable("The model failed its latest batch; the model server's log has the cause.")
 
     def check_room(self) -> None:
         self._check_not_hung()
         self.scheduler.check_room()
 
-    async def fill(self, requests: Sequence[object], lane: Lane, numbered: bool = False) -> list[bytes]:
-        """Each decoded request's FillAnswer, as JSON. All are validated before any reaches the model."""
+    async def fill(
+        self, requests: Sequence[object], lane: Lane, numbered: bool = False, model: str | None = None
+    ) -> list[bytes]:
+        """Each decoded request's FillAnswer, as JSON. All are validated before any reaches the model.
+
+        `model` is the one that the caller's URL names.
+        """
         if len(requests) > limits.MAX_ARRAY_LENGTH:
             raise LimitExceeded(f"The array has {len(requests):,} requests; the limit is {limits.MAX_ARRAY_LENGTH:,}.")
-        questions = []
-        tokens = answer_chars = 0
+        started, sizes = time.monotonic(), [_text_size(request) for request in requests]
+        parsed = []
         for index, request in enumerate(requests):
-            with _naming(index if numbered else None):
-                question = await self.pacer.run(_text_size(request), self._question, request)
-            questions.append(question)
-            tokens, answer_chars = tokens + question.tokens, answer_chars + question.answer_chars
-            _check_totals(tokens, answer_chars)
-        lane.least = answer_chars // _ANSWER_CHARS_PER_TOKEN
-        return await self._cache.answers(
-            [question.key for question in questions],
-            max(tokens, self.model.packer.capacity),
-            lambda indices: self._compute([questions[index] for index in indices], lane),
-        )
+            with _naming(index, numbered):
+                parsed.append(await self.pacer.run(sizes[index] // _PARSING_DISCOUNT, _parse, request, model))
+        async with self.catalog.using(lambda: self._find(parsed, numbered)) as models:
+            questions = []
+            tokens = answer_chars = 0
+            for index, pair in enumerate(zip(models, parsed, strict=True)):
+                with _naming(index, numbered):
+                    questions.append(question := await self.pacer.run(sizes[index], Question, *pair))
+                tokens, answer_chars = tokens + question.tokens, answer_chars + question.answer_chars
+                _check_totals(tokens, answer_chars)
+            lane.least = answer_chars // _ANSWER_CHARS_PER_TOKEN
+            answers = await self._cache.answers(
+                [question.key for question in questions],
+                max([tokens, *(each.packer.capacity for each in models)]),
+                lambda indices: self._compute([questions[index] for index in indices], lane),
+            )
+            for each, count in Counter(models).items():
+                self.metrics.count_answers(each.manifest, count, time.monotonic() - started, lane.queue_seconds)
+        return answers
 
-    async def tokenize(self, request: object) -> bytes:
-        return await self.pacer.run(_text_size(request), self._tokenize, request)
+    async def tokenize(self, value: object) -> bytes:
+        size = _text_size(value)
+        request = await self.pacer.run(size // _PARSING_DISCOUNT, parse_request, TokenizeRequest, value)
+        async with self.catalog.using(lambda: self._find([request], numbered=False)) as (model,):
+            return await self.pacer.run(size, _tokenize, model.tokenizer, request.text)
 
     async def _compute(self, questions: list[Question], lane: Lane) -> list[bytes]:
         """All the questions take each step together, so that their passes share batches."""
         answers: dict[Question, bytes] = {}
         results: Results = {}
         while len(answers) < len(questions):
-            items: list[Item] = []
+            items: dict[Model, list[Item]] = {}
             for question in [question for question in questions if question not in answers]:
                 size = (question.answer_chars + question.tokens) // _WRITING_DISCOUNT
                 outcome = await self.pacer.run(size, question.step, results)
                 if isinstance(outcome, bytes):
                     answers[question] = outcome
                 else:
-                    items += outcome
-            results = await self.scheduler.run(lane, self.model, items)
+                    items.setdefault(question.model, []).extend(outcome)
+            results = ChainMap(*[await self.scheduler.run(lane, model, each) for model, each in items.items()])
         self.metrics.queue_seconds.observe(lane.queue_seconds)
         return [answers[question] for question in questions]
 
-    def _question(self, value: object) -> Question:
-        request = parse_request(FillRequest, value)
-        return Question(self._find(request.model), request)
+    def _find(self, requests: Sequence[TokenizeRequest], numbered: bool) -> list[Location]:
+        locations = []
+        for index, request in enumerate(requests):
+            with _naming(index, numbered):
+                locations.append(self.catalog.roster.find(request.model))
+        return locations
 
-    def _tokenize(self, value: object) -> bytes:
-        request = parse_request(TokenizeRequest, value)
-        tokenizer = self._find(request.model).tokenizer
-        tokens = [
-            Token(index=index, token=tokenizer.spelling(piece.id), start=piece.start, end=piece.end)
-            for index, piece in enumerate(split_marked(tokenizer, request.text), 1)
-        ]
-        return to_json(TokenizeAnswer(tokens=tokens))
-
-    def _find(self, name: str | None) -> Model:
-        manifest = self.model.manifest
-        if name not in (None, manifest.name, manifest.label):
-            raise UnknownModel(f"There is no model {name!r}; this service has {manifest.label}.")
-        return self.model
+    async def _retire(self, model: Model) -> None:
+        await self.scheduler.forget(model)
+        self.metrics.forget(model.manifest)
 
     def _hung(self) -> Unavailable:
         return Unavailable(f"The model has been stuck on one batch for over {self._hang_timeout:g} s.")
@@ -133,9 +152,28 @@ class Engine:
         """An unhealthy server gets no traffic, so it must find out for itself that it has recovered."""
         while True:
             await asyncio.sleep(4 * _WATCH_SECONDS)
-            if self.scheduler.failing:
-                with suppress(ApiError), self.scheduler.admit(0) as lane:
-                    await self.scheduler.run(lane, self.model, [self.model.probes[0].item()])
+            for model in self.catalog.models:
+                if model in self.scheduler.failing:
+                    with suppress(ApiError), self.scheduler.admit(0) as lane:
+                        await self.scheduler.run(lane, model, [model.probes[0].item()])
+
+
+def _parse(value: object, model: str | None) -> FillRequest:
+    request = parse_request(FillRequest, value)
+    if model is not None:
+        # A proxy may allow each caller only certain URLs, so the body must not reach past them.
+        if request.model not in (None, model):
+            raise InvalidRequest(f"The URL names the model {model[:200]!r}; leave 'model' out of the body.")
+        request.model = model
+    return request
+
+
+def _tokenize(tokenizer: Tokenizer, text: str) -> bytes:
+    tokens = [
+        Token(index=index, token=tokenizer.spelling(piece.id), start=piece.start, end=piece.end)
+        for index, piece in enumerate(split_marked(tokenizer, text), 1)
+    ]
+    return to_json(TokenizeAnswer(tokens=tokens))
 
 
 def _text_size(request: object) -> int:
@@ -146,11 +184,11 @@ def _text_size(request: object) -> int:
 
 
 @contextmanager
-def _naming(index: int | None) -> Iterator[None]:
+def _naming(index: int, numbered: bool) -> Iterator[None]:
     try:
         yield
     except (InvalidRequest, UnknownModel) as error:
-        if index is None:
+        if not numbered:
             raise
         raise type(error)(f"Array item {index}: {error}") from None
 

@@ -1,9 +1,11 @@
 """What the model server measures about its queue and batches."""
 
 from collections.abc import Mapping
+from contextlib import suppress
 
 from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, ProcessCollector
 
+from anaume.manifest import Manifest
 from anaume.metrics import LATENCY_BUCKETS
 from model_server.packing import Packed
 from model_server.scheduler import Runner
@@ -19,6 +21,15 @@ class Metrics:
 
         self.queue_tokens = Gauge("anaume_model_queue_tokens", "Tokens held in the queue.", registry=registry)
         self._lookups = Counter("anaume_model_cache_lookups", "Cache look-ups.", ["result"], registry=registry)
+        self._by_model = [
+            Counter(f"anaume_model_{name}", meaning, ["model", "version"], registry=registry)
+            for name, meaning in {
+                "answers": "Answers given.",
+                "answer_seconds": "Time that those answers took.",
+                "answer_queue_seconds": "Of that, the time waiting for the model.",
+            }.items()
+        ]
+        self.loaded = Gauge("anaume_model_loaded", "Models in memory.", registry=registry)
         self.queue_seconds = histogram("queue_seconds", "A request's wait for the model.", LATENCY_BUCKETS)
         self._batch_seconds = histogram("batch_seconds", "Time to run a batch.", LATENCY_BUCKETS)
         self._batch_tokens = histogram(
@@ -34,6 +45,16 @@ class Metrics:
         self._batch_seconds.observe(seconds)
         self._batch_tokens.observe(packed.tokens)
         self._fill.observe(runner.packer.fill_ratio(packed))
+
+    def count_answers(self, manifest: Manifest, count: int, seconds: float, queue_seconds: float) -> None:
+        for counter, each in zip(self._by_model, (1, seconds, queue_seconds), strict=True):
+            counter.labels(manifest.name, manifest.version).inc(count * each)
+
+    def forget(self, manifest: Manifest) -> None:
+        """Otherwise a multi-model endpoint would gather labels without end."""
+        for counter in self._by_model:
+            with suppress(KeyError):
+                counter.remove(manifest.name, manifest.version)
 
     def count_lookups(self, results: Mapping[str, int]) -> None:
         for result, count in results.items():

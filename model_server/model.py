@@ -2,6 +2,7 @@
 
 import uuid
 from collections.abc import Iterator, Sequence
+from contextlib import ExitStack
 from pathlib import Path
 
 import numpy as np
@@ -34,19 +35,27 @@ class Model:
         self._never_offered = np.array(sorted({*manifest.tokenizer.special_ids, *unnamed}), np.int64)
 
     @classmethod
-    def load(cls, folder: Path, settings: EngineSettings) -> "Model":
+    def load(cls, folder: Path, settings: EngineSettings, manifest: Manifest | None = None) -> "Model":
         """Refuses a bundle that is damaged, or that answers wrongly on this machine."""
-        manifest = read_manifest(folder)
+        manifest = manifest or read_manifest(folder)
         try:
             backend, fallback = load_backend(folder, manifest, settings)
-            model = cls(folder, manifest, backend, settings, fallback)
-            model.self_check()
+            with ExitStack() as on_failure:
+                on_failure.callback(backend.close)
+                model = cls(folder, manifest, backend, settings, fallback)
+                model.self_check()
+                on_failure.pop_all()
         except AnaumeError:
             raise
         except Exception as error:  # Each runtime has exception types of its own.
             traced_with = ", ".join(f"{name} {version}" for name, version in manifest.libraries.items())
             raise BundleError(f"Cannot run {folder}, traced with {traced_with}: {error}") from error
         return model
+
+    def close(self) -> None:
+        """Frees the memory now, whatever still refers to this model."""
+        self.backend.close()
+        del self.tokenizer
 
     @property
     def concurrency(self) -> int:

@@ -74,7 +74,7 @@ class _Flight:
     packed: Packed
     owners: dict[Item, _Call]
     spare: bool
-    started: float = field(default_factory=time.monotonic)
+    started: float
 
 
 class Scheduler:
@@ -85,7 +85,11 @@ class Scheduler:
         self.failing: set[Runner] = set()
         """The runners whose latest batch raised."""
         self._capacity, self._on_batch = queue_tokens, on_batch
-        self._turns: dict[_Call, None] = {}
+        self._turns: dict[Runner, dict[_Call, None]] = {}
+        self._spent: dict[Runner, float] = {}
+        """Seconds of the backend that each has had. The one with the least goes next."""
+        self._least_spent = 0.0
+        self._changed = asyncio.Event()
         self._flights: set[_Flight] = set()
         self._seconds_per_token = 0.0
         self._threads = ThreadPoolExecutor(256, "inference")  # A ceiling; threads start as needed.
@@ -115,17 +119,27 @@ class Scheduler:
             return {}
         call = _Call(lane, runner, len(items), deque(items), asyncio.get_running_loop().create_future())
         self._hold(lane, max(lane.least, sum(len(item.ids) for item in items)))
-        self._turns[call] = None
+        # Time that a model left unused is not saved up.
+        self._spent[runner] = max(self._spent.get(runner, 0), self._least_spent)
+        self._join(call)
         try:
             self._dispatch()
             await call.done
         finally:
-            self._turns.pop(call, None)
+            self._leave(call)
         return call.results
+
+    async def forget(self, runner: Runner) -> None:
+        """Returns once nothing runs on it. A batch goes on even after its callers have left."""
+        while runner in self._turns or any(flight.runner is runner for flight in self._flights):
+            self._changed.clear()
+            await self._changed.wait()
+        self.failing.discard(runner)
+        self._spent.pop(runner, None)
 
     def fail_all(self, error: Callable[[], ApiError]) -> None:
         running = (call for flight in self._flights for call in flight.owners.values())
-        for call in [*self._turns, *running]:
+        for call in [*(call for calls in self._turns.values() for call in calls), *running]:
             self._fail(call, error())
 
     def close(self) -> None:
@@ -136,16 +150,26 @@ class Scheduler:
         self.held += tokens - lane.held
         lane.held = tokens
 
+    def _join(self, call: _Call) -> None:
+        self._turns.setdefault(call.runner, {})[call] = None
+
+    def _leave(self, call: _Call) -> None:
+        calls = self._turns.get(call.runner, {})
+        calls.pop(call, None)
+        if not calls:
+            self._turns.pop(call.runner, None)
+            self._changed.set()
+
     def _fail(self, call: _Call, error: ApiError) -> None:
-        self._turns.pop(call, None)
+        self._leave(call)
         if not call.done.done():
             call.done.set_exception(error)
 
     def _dispatch(self) -> None:
         while self._turns:
-            first = next(iter(self._turns))
+            first = next(iter(self._turns[min(self._turns, key=self._spent.__getitem__)]))
             if first.done.done():  # Cancelled, and its task has yet to notice.
-                del self._turns[first]
+                self._leave(first)
             elif sum(not flight.spare for flight in self._flights) < first.runner.concurrency:
                 self._start(first.runner, spare=False)
             elif self._spare_pays(first.runner):
@@ -164,14 +188,15 @@ class Scheduler:
     def _start(self, runner: Runner, spare: bool) -> None:
         offered = self._offer(runner)
         packed = runner.packer.pack(list(offered))
-        flight = _Flight(runner, packed, {item: offered[item] for item in packed.items}, spare)
+        flight = _Flight(runner, packed, {item: offered[item] for item in packed.items}, spare, time.monotonic())
         for item, call in flight.owners.items():
             call.waiting.remove(item)
         for call in dict.fromkeys(flight.owners.values()):
             call.count_running(+1)
-            del self._turns[call]
+            self._leave(call)
             if call.waiting:
-                self._turns[call] = None
+                self._join(call)
+        self._least_spent = self._spent[runner]
         self._flights.add(flight)
         future = asyncio.get_running_loop().run_in_executor(self._threads, runner.run, packed)
         # An empty context, or the batch's log lines would carry one caller's request id.
@@ -182,7 +207,7 @@ class Scheduler:
         capacity = runner.packer.capacity
         offered: dict[Item, _Call] = {}
         tokens = 0
-        turns = deque((call, 0) for call in self._turns if call.runner is runner and not call.done.done())
+        turns = deque((call, 0) for call in self._turns[runner] if not call.done.done())
         while turns and tokens < 2 * capacity:
             call, given = turns.popleft()
             turn_end = tokens + capacity // 2
@@ -198,6 +223,8 @@ class Scheduler:
     def _land(self, flight: _Flight, future: "asyncio.Future[dict[Item, list[Ranking]]]") -> None:
         seconds = time.monotonic() - flight.started
         self._flights.remove(flight)
+        self._spent[flight.runner] += seconds
+        self._changed.set()
         calls = dict.fromkeys(flight.owners.values())
         if error := future.exception():
             log.error("A batch failed", exc_info=error)

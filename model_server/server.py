@@ -14,22 +14,22 @@ from anaume.http.listen import MODEL_SERVER_KEEP_ALIVE, address, bind, drain_opt
 from anaume.logs import configure_logging
 from anaume.settings import ModelServerSettings
 from model_server.app import create_app
+from model_server.catalog import Catalog
 from model_server.engine import Engine
-from model_server.model import Model
 
 log = logging.getLogger(__name__)
 
 
-def run(bundle: Path, settings: ModelServerSettings) -> None:
-    """The port opens only once the model has passed its self-check."""
+def run(models: Path, settings: ModelServerSettings) -> None:
+    """The port opens only once the models have passed their self-checks."""
     configure_logging("model-server", settings)
     with bind(settings.host, settings.port) as sock:
-        serve(Model.load(bundle, settings), sock, settings)
+        _serve(Catalog.open(models, settings), sock, settings)
 
 
-def serve(model: Model, sock: socket.socket, settings: ModelServerSettings) -> None:
+def _serve(catalog: Catalog, sock: socket.socket, settings: ModelServerSettings) -> None:
     config = uvicorn.Config(
-        create_app(Engine(model, settings), settings, _exit_stuck),
+        create_app(Engine(catalog, settings), settings, _exit_stuck),
         log_config=None,
         access_log=False,
         server_header=False,
@@ -44,13 +44,12 @@ def serve(model: Model, sock: socket.socket, settings: ModelServerSettings) -> N
     # uvicorn raises the signal again after its drain, which would turn a clean stop into a failure.
     for stop in (signal.SIGTERM, signal.SIGINT):
         signal.signal(stop, lambda *_: None)
-    fields = model.info().model_dump(include={"backend", "device", "threads"})
-    log.info(
-        "Serving %s on %s",
-        model.manifest.label,
-        address(settings.host, settings.port),
-        extra={"fields": fields},
-    )
+    where = address(settings.host, settings.port)
+    for info in (model.info() for model in catalog.models):
+        fields = info.model_dump(include={"backend", "device", "threads"})
+        log.info("Serving %s:%s on %s", info.name, info.version, where, extra={"fields": fields})
+    if not catalog.models:
+        log.info("Listening on %s, with no model loaded yet", where)
     uvicorn.Server(config).run([sock])
 
 

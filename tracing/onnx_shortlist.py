@@ -18,7 +18,7 @@ from tracing.onnx_graph import RUNTIME, OnnxOps, write_onnx
 
 _SHORTLIST = 512
 _SMALLEST_VOCABULARY = 32 * _SHORTLIST
-# Of a rough logit, as estimated from the weights. With this much, the total's error moves a score by a few parts in 100,000.
+# Of a rough logit, as estimated from the weights. This much moves a score by about 0.00002 at worst.
 _LARGEST_ERROR = 0.03
 # Inputs of seven bits cannot overflow on a CPU without VNNI. Two of them give enough precision.
 _LARGEST_CODE = 63.0

@@ -1,6 +1,7 @@
 """The gateway's routes."""
 
 import asyncio
+import re
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
 from pathlib import Path
@@ -15,14 +16,19 @@ from anaume.api import Info
 from anaume.errors import Unavailable
 from anaume.http.app import create_base_app, route_paths, traces_wanted
 from anaume.http.envelope import Envelope
+from anaume.http.keys import Keys
 from anaume.http.openapi import FILL_ROUTE, TOKENIZE_ROUTE, error_responses
 from anaume.settings import GatewaySettings
-from web_server import metrics, playground
+from web_server import admin, invocations, metrics, playground
+from web_server.access import Direct, RequireKey
+from web_server.dialects import mlflow, sagemaker, torchserve, torchserve_management, torchserve_metrics
 from web_server.forwarding import Forwarder, RefuseEarly, relay
-from web_server.keys import Keys, RequireKey
 from web_server.upstream import Upstream, pooled_transport
 
-_OPEN_PATHS = frozenset({"/", "/ping", "/docs", "/openapi.json", *playground.PATHS})
+_OPEN_PATHS = frozenset({"/", "/ping", "/health", "/docs", "/openapi.json", *playground.PATHS})
+_MODEL_PATHS = re.compile("/invocations|/tokenize|/predictions/.*|/model/.*|/models/.*/invoke")
+# The longest that a Batch Transform job can be told to wait for an answer.
+_TRANSFORM_SECONDS = 3600
 # /ping promises an answer within a second.
 _PING_SECONDS, _REPORT_SECONDS = 0.9, 5
 _UP = """\
@@ -38,7 +44,8 @@ def create_app(
     metrics_folder: Path | None = None,
 ) -> FastAPI:
     upstream = Upstream(str(settings.endpoint_url), transport or pooled_transport(), traces_wanted())
-    forwarder = Forwarder(upstream, settings.request_timeout)
+    forwarder = Forwarder(upstream, _TRANSFORM_SECONDS if settings.transform_job else settings.request_timeout)
+    managers = admin.Admin(upstream, settings.admin_key)
     registry = CollectorRegistry()
 
     @asynccontextmanager
@@ -59,39 +66,55 @@ def create_app(
     app = create_base_app("anaume", lifespan, check_ready, keyed=bool(settings.api_keys))
 
     @app.post("/invocations", **FILL_ROUTE)
-    async def invocations(request: Request) -> Response:
-        return await forwarder.forward(request, "inferences")
+    async def fill(request: Request) -> Response:
+        return await forwarder.handle(request, invocations.answer, request.query_params.get("model_name"))
 
     @app.post("/tokenize", **TOKENIZE_ROUTE)
     async def tokenize(request: Request) -> Response:
-        return await forwarder.forward(request, "tokenize")
+        return await forwarder.handle(request, lambda exchange: exchange.forward("tokenize"))
 
     @app.get("/info", response_model=Info, responses=error_responses(401, 503))
     async def info() -> Response:
         """What is being served."""
         return relay(await ask("info", _REPORT_SECONDS))
 
-    @app.get("/metrics", response_class=PlainTextResponse, responses={401: {"description": "No valid key."}})
-    async def both_tiers_metrics() -> Response:
-        """Both tiers' metrics, for Prometheus."""
+    async def scrape() -> bytes:
         theirs = b""
         with suppress(Unavailable):
             response = await ask("metrics", _REPORT_SECONDS)
             theirs = response.content if response.status_code == 200 else b""
-        ours = metrics.render(registry, metrics_folder) + _UP.format(bool(theirs)).encode()
-        return Response(ours + theirs, media_type=CONTENT_TYPE_LATEST)
+        return metrics.render(registry, metrics_folder) + _UP.format(bool(theirs)).encode() + theirs
+
+    @app.get("/metrics", response_class=PlainTextResponse, responses={401: {"description": "No valid key."}})
+    async def both_tiers_metrics() -> Response:
+        """Both tiers' metrics, for Prometheus."""
+        return Response(await scrape(), media_type=CONTENT_TYPE_LATEST)
 
     playground.add_routes(app)
+    admin.add_routes(app, managers)
+    mlflow.add_routes(app, forwarder, check_ready)
+    sagemaker.add_routes(app, forwarder, managers, settings.multi_model)
+    torchserve.add_routes(app, forwarder)
+    side_apps = {
+        settings.management_port: torchserve_management.create_app(managers),
+        settings.metrics_port: torchserve_metrics.create_app(scrape),
+    }
     # Innermost first.
-    app.add_middleware(RefuseEarly, upstream, {"/invocations", "/tokenize"})
+    app.add_middleware(RefuseEarly, upstream, _MODEL_PATHS)
     if settings.api_keys:
-        app.add_middleware(RequireKey, Keys(settings.api_keys), _OPEN_PATHS)
+        keys = Keys(filter(None, [*settings.api_keys, settings.admin_key]), "API key")
+        app.add_middleware(RequireKey, keys, _OPEN_PATHS)
+    app.add_middleware(
+        Direct,
+        {dialect.PATH_PREFIXES: dialect.error_response for dialect in (mlflow, torchserve)},
+        {port: (side_app, torchserve.error_response) for port, side_app in side_apps.items() if port},
+    )
     app.add_middleware(Envelope, "gateway", route_paths(app), registry)
     if settings.cors_origins:
         app.add_middleware(
             CORSMiddleware,
             allow_origins=[origin.rstrip("/") for origin in settings.cors_origins],
-            allow_methods=["GET", "POST"],
+            allow_methods=["GET", "POST", "PUT"],
             allow_headers=["Authorization", "X-API-Key", "X-Request-ID"],
             expose_headers=["Retry-After", "Server-Timing", "X-Request-ID"],
         )

@@ -1,17 +1,24 @@
-"""Passes a request to the model server, and its answer back, without parsing either."""
+"""Passes a request to the model server, and its answer back."""
 
 import asyncio
+import json
+import re
 import time
-from collections.abc import Collection
+from collections.abc import Awaitable, Callable, Mapping
+from dataclasses import dataclass, field
+from typing import Any
+from urllib.parse import quote
 
 import httpx
+from pydantic_core import from_json
 from starlette.requests import Request
 from starlette.responses import Response
 from starlette.types import ASGIApp, Receive, Scope, Send
 
-from anaume.errors import Overloaded
+from anaume.errors import Overloaded, Refusal, Unavailable
 from anaume.http.attend import attend
 from anaume.http.connection import Connection
+from anaume.http.responses import MODEL_HEADER, json_response
 from anaume.limits import MAX_BODY_BYTES
 from web_server.upstream import Upstream
 
@@ -19,7 +26,52 @@ _REQUEST_HEADERS = ("content-type", "content-encoding")
 _RESPONSE_HEADERS = ("content-type", "retry-after", "server-timing")
 # The model server bounds what it has admitted. This bounds what a worker holds on the way there and back.
 _MAX_HELD_BYTES = 32 * MAX_BODY_BYTES
+# Past what can be loaded, and short of the limit on headers.
+_LONGEST_NAME = 2048
 _AWAKE_SECONDS, _NAP_SECONDS = 0.003, 0.05
+
+
+@dataclass
+class Exchange:
+    """A request whose body has been read, and its way to the model server."""
+
+    upstream: Upstream
+    body: bytes
+    headers: Mapping[str, str]
+    scope: Scope
+    hold: Callable[[int], None]
+    """Books more bytes to this request, or refuses it."""
+    model: str | None
+    """The one that its URL names."""
+    raises: bool = False
+    """Whether `forward` raises the model server's errors, for a dialect to rewrite."""
+    _timing: dict[str, str] = field(default_factory=dict)
+
+    async def forward(self, route: str) -> Response:
+        """Parses neither the body nor the answer."""
+        headers = {
+            name: self.headers[name].encode("ascii", "replace").decode()
+            for name in _REQUEST_HEADERS
+            if name in self.headers
+        }
+        response = await self._send(route, self.body, headers)
+        return relay(checked(response) if self.raises else response)
+
+    async def fill(self, requests: list[dict[str, Any]]) -> list[dict[str, Any]]:
+        alone = len(requests) == 1  # Then its errors need not speak of an array.
+        # Escaped, so that a lone surrogate reaches the check that names it; and as UTF-8 otherwise, for the size.
+        body = json.dumps(requests[0] if alone else requests, ensure_ascii=False).encode(errors="backslashreplace")
+        response = checked(await self._send("inferences", body, {}))
+        self._timing = {name: response.headers[name] for name in ["server-timing"] if name in response.headers}
+        answers = from_json(response.content)
+        return [answers] if alone else list(answers)
+
+    def respond(self, content: object) -> Response:
+        return json_response(content, headers=self._timing)
+
+    async def _send(self, route: str, body: bytes, headers: dict[str, str]) -> httpx.Response:
+        named = {} if self.model is None else {MODEL_HEADER: quote(self.model[:_LONGEST_NAME])}
+        return await self.upstream.send("POST", route, body, headers | named)
 
 
 class Forwarder:
@@ -27,12 +79,9 @@ class Forwarder:
         self._upstream, self._timeout = upstream, timeout
         self._held_bytes = 0
 
-    async def forward(self, request: Request, route: str) -> Response:
-        headers = {
-            name: request.headers[name].encode("ascii", "replace").decode()
-            for name in _REQUEST_HEADERS
-            if name in request.headers
-        }
+    async def handle(
+        self, request: Request, answer: Callable[[Exchange], Awaitable[Response]], model: str | None = None
+    ) -> Response:
         held = 0
 
         def hold(size: int) -> None:
@@ -41,11 +90,11 @@ class Forwarder:
                 raise Overloaded
             held, self._held_bytes = held + size, self._held_bytes + size
 
-        async def send(body: bytes) -> Response:
-            return relay(await self._upstream.send("POST", route, body, headers))
+        async def work(body: bytes) -> Response:
+            return await answer(Exchange(self._upstream, body, request.headers, request.scope, hold, model))
 
         try:
-            return await attend(request, send, self._timeout, hold)
+            return await attend(request, work, self._timeout, hold)
         finally:
             self._held_bytes -= held
 
@@ -53,18 +102,18 @@ class Forwarder:
 class RefuseEarly:
     """Repeats the model server's refusal, at the least cost to a model that shares these cores."""
 
-    def __init__(self, app: ASGIApp, upstream: Upstream, paths: Collection[str]) -> None:
+    def __init__(self, app: ASGIApp, upstream: Upstream, paths: re.Pattern[str]) -> None:
         self._app, self._upstream, self._paths = app, upstream, paths
         self._nap_due, self._health_checks = False, 0
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        if scope.get("path") == "/ping":
+        if scope.get("path") in ("/ping", "/health"):
             self._health_checks += 1
             try:
                 await self._app(scope, receive, send)
             finally:
                 self._health_checks -= 1
-        elif scope.get("path") in self._paths and self._upstream.pause_left > 0:
+        elif self._upstream.pause_left > 0 and self._paths.fullmatch(scope.get("path", "")):
             if not self._nap_due:
                 self._nap_due = True
                 asyncio.get_running_loop().call_later(_AWAKE_SECONDS, self._nap)
@@ -86,3 +135,15 @@ class RefuseEarly:
 def relay(response: httpx.Response) -> Response:
     headers = {name: response.headers[name] for name in _RESPONSE_HEADERS if name in response.headers}
     return Response(response.content, response.status_code, headers)
+
+
+def checked(response: httpx.Response) -> httpx.Response:
+    if response.status_code == 200:
+        return response
+    try:
+        content = response.json()
+        code, message = content["code"], content["error"]
+    except (ValueError, KeyError, TypeError):  # Something between the tiers answered.
+        raise Unavailable(f"The model server's address answered with status {response.status_code}.") from None
+    retry = {name: response.headers[name] for name in ["retry-after"] if name in response.headers}
+    raise Refusal(response.status_code, code, message, retry)

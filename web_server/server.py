@@ -59,7 +59,7 @@ class _Gateway(BaseApplication):  # type: ignore[misc]
     def load_config(self) -> None:
         settings = self._settings
         options = {
-            "bind": address(settings.host, settings.port),
+            "bind": [address(settings.host, port) for port in settings.ports],
             "workers": settings.workers,
             "worker_class": _Worker,
             "logger_class": _Logger,
@@ -89,7 +89,8 @@ def _assign_slot(arbiter: Any, worker: Any) -> None:
 def run(settings: GatewaySettings) -> None:
     configure_logging("gateway", settings)
     # Fail here with a plain message, not in Gunicorn's retries or in each worker.
-    bind(settings.host, settings.port).close()
+    for port in settings.ports:
+        bind(settings.host, port).close()
     traces_wanted()
     master = os.getpid()
     scratch = tempfile.mkdtemp(prefix="anaume-", dir="/dev/shm" if os.access("/dev/shm", os.W_OK) else None)

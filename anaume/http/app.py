@@ -5,15 +5,16 @@ from collections.abc import Awaitable, Callable
 from contextlib import AbstractAsyncContextManager
 from importlib import import_module
 
-from fastapi import FastAPI, Request, Response
+from fastapi import Depends, FastAPI, Request, Response
 from starlette.exceptions import HTTPException
 
 import anaume
 from anaume.api import Alive, Ready
+from anaume.errors import ApiError, Refusal
 from anaume.extras import needs_extra
 from anaume.http.envelope import POLLED_ROUTES
 from anaume.http.openapi import complete_schema, error_responses
-from anaume.http.responses import error_response, json_response
+from anaume.http.responses import json_response, response_in_dialect
 
 _PING_METHODS = ["GET", "HEAD", "POST", "OPTIONS"]
 
@@ -67,12 +68,31 @@ def create_base_app(
     return app
 
 
+def create_side_app(check: Callable[[Request], None]) -> FastAPI:
+    """For another port of the same process. `check` guards every route."""
+
+    async def guard(request: Request) -> None:
+        check(request)
+
+    return FastAPI(
+        openapi_url=None,
+        redirect_slashes=False,
+        dependencies=[Depends(guard)],
+        exception_handlers={HTTPException: _no_such_route, ApiError: _refuse},
+        telemetry={"auto_configure": False, "tracing": False, "metrics": False, "logs": False},
+    )
+
+
 def route_paths(app: FastAPI) -> frozenset[str]:
     return frozenset(getattr(route, "path", "") for route in app.routes)
+
+
+async def _refuse(request: Request, error: ApiError) -> Response:
+    return response_in_dialect(request.scope, error)
 
 
 async def _no_such_route(request: Request, error: HTTPException) -> Response:
     if error.status_code == 405:
         message = f"This route does not take {request.method}; see /docs."
-        return error_response(405, "method_not_allowed", message, error.headers)
-    return error_response(error.status_code, "not_found", "There is no such route; see /docs.", None)
+        return await _refuse(request, Refusal(405, "method_not_allowed", message, error.headers))
+    return await _refuse(request, Refusal(error.status_code, "not_found", "There is no such route; see /docs."))

@@ -4,17 +4,16 @@ import codecs
 import encodings.aliases
 import json
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any, NoReturn
 
-from starlette.datastructures import Headers
 from starlette.requests import ClientDisconnect, Request
 
 from anaume import limits
 from anaume.errors import BodyTooLarge, CallerGone, LimitExceeded, UnreadableBody, UnsupportedMediaType
 
 # Clients put these around JSON when nobody tells them otherwise: curl, fetch(), boto3.
-_DEFAULT_TYPES = {"application/x-www-form-urlencoded", "text/plain", "application/octet-stream"}
+_DEFAULT_TYPES = {"", "application/x-www-form-urlencoded", "text/plain", "application/octet-stream"}
 _BOMS = (codecs.BOM_UTF8, codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE, codecs.BOM_UTF32_BE)
 # Text labelled Shift_JIS is in practice Windows' superset of it, with ① and ㈱.
 _SHIFT_JIS = {"shift_jis", "shift-jis", "sjis", "x-sjis", "windows-31j", "ms932", "ms_kanji", "csshiftjis"}
@@ -44,8 +43,9 @@ def _check_size(size: int) -> None:
         raise BodyTooLarge(f"The body is over the limit of 6 MiB ({limits.MAX_BODY_BYTES:,} bytes); split the request.")
 
 
-def decode_json(body: bytes, headers: Headers) -> Any:
-    text = _decode_text(body, _declared_charset(headers))
+def decode_json(body: bytes, headers: Mapping[str, str]) -> Any:
+    check_json_type(headers)
+    text = decode_text(body, headers)
     if not text.strip():
         raise UnreadableBody('The body is empty; send JSON, such as {"text": "空は[MASK]。"}.')
     _check_structure(text)
@@ -57,16 +57,23 @@ def decode_json(body: bytes, headers: Headers) -> Any:
         raise UnreadableBody("The body has a number with too many digits.") from None
 
 
-def _declared_charset(headers: Headers) -> str | None:
+def media_type(headers: Mapping[str, str]) -> str:
+    return headers.get("content-type", "").partition(";")[0].strip().lower()
+
+
+def declares_json(headers: Mapping[str, str]) -> bool:
+    return media_type(headers).endswith(("/json", "+json"))
+
+
+def check_json_type(headers: Mapping[str, str]) -> None:
+    if not declares_json(headers) and (declared := media_type(headers)) not in _DEFAULT_TYPES:
+        raise UnsupportedMediaType(f"Content-Type {declared[:60]!r} is not supported; send application/json.")
+
+
+def _declared_charset(headers: Mapping[str, str]) -> str | None:
     if (coding := headers.get("content-encoding", "identity")).lower() != "identity":
         raise UnsupportedMediaType(f"Content-Encoding {coding[:60]!r} is not supported; send plain bytes.")
-    declared = headers.get("content-type") or "application/json"
-    if declared == "application/json":
-        return None
-    media_type = declared.partition(";")[0].strip().lower()
-    if not media_type.endswith(("/json", "+json")) and media_type not in _DEFAULT_TYPES:
-        raise UnsupportedMediaType(f"Content-Type {media_type[:60]!r} is not supported; send application/json.")
-    if not (parameter := _CHARSET_PARAMETER.search(declared)):
+    if not (parameter := _CHARSET_PARAMETER.search(headers.get("content-type", ""))):
         return None
     charset = parameter[1].lower()
     # Not codecs.lookup(), which remembers every name that it is asked for.
@@ -77,8 +84,16 @@ def _declared_charset(headers: Headers) -> str | None:
     return codec
 
 
-def _decode_text(body: bytes, declared: str | None) -> str:
-    codec = json.detect_encoding(body) if declared is None or body.startswith(_BOMS) else declared
+def codec_of(body: bytes, headers: Mapping[str, str]) -> str:
+    declared = _declared_charset(headers)
+    return json.detect_encoding(body) if declared is None or body.startswith(_BOMS) else declared
+
+
+def decode_text(body: bytes, headers: Mapping[str, str]) -> str:
+    return decode_as(body, codec_of(body, headers))
+
+
+def decode_as(body: bytes, codec: str) -> str:
     try:
         return body.decode(codec)
     except UnicodeError as error:

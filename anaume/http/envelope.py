@@ -12,13 +12,13 @@ from starlette.datastructures import Headers
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from anaume.errors import ApiError, Unavailable
-from anaume.http.responses import response_for
+from anaume.http.responses import response_in_dialect
 from anaume.logs import request_id
 from anaume.metrics import LATENCY_BUCKETS
 
 log = logging.getLogger(__name__)
 
-POLLED_ROUTES = frozenset({"/", "/ping", "/metrics"})
+POLLED_ROUTES = frozenset({"/", "/ping", "/health", "/metrics"})
 _UNSAFE_IN_ID = re.compile(r"[^A-Za-z0-9._:=-]")
 
 
@@ -60,14 +60,14 @@ class Envelope:
         except (Exception, asyncio.CancelledError) as error:
             if status:
                 raise
-            await response_for(_as_api_error(error))(scope, receive, send_with_id)
+            await response_in_dialect(scope, _as_api_error(error))(scope, receive, send_with_id)
         finally:
             self._record(scope, status, time.perf_counter() - started)
             request_id.reset(reset)
 
     def _record(self, scope: Scope, status: int, seconds: float) -> None:
         # An unknown path is the caller's text: it stays out of logs, and must not mint labels.
-        route = scope["path"] if scope["path"] in self._routes else "other"
+        route = scope["path"] if scope["path"] in self._routes else getattr(scope.get("route"), "path", "other")
         self._requests.labels(route, status).inc()
         if status == 200:
             self._latency.labels(route).observe(seconds)

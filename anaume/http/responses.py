@@ -4,21 +4,31 @@ from collections.abc import Mapping
 
 from pydantic_core import to_json
 from starlette.responses import Response
+from starlette.types import Scope
 
 from anaume.errors import ApiError
 from anaume.logs import request_id
 
 # Between the tiers only: how many seconds of work the model server held when it refused a request.
 BACKLOG_HEADER = "x-anaume-backlog"
+# Likewise: the model that the caller's URL named, percent-encoded.
+MODEL_HEADER = "x-anaume-model"
+# In a request's scope: what writes its errors, when it speaks another dialect.
+ERROR_SHAPE = "anaume.error_shape"
 
 
 def json_response(content: object, status: int = 200, headers: Mapping[str, str] | None = None) -> Response:
     return Response(to_json(content), status, headers, "application/json")
 
 
-def error_response(status: int, code: str, message: str, headers: Mapping[str, str] | None) -> Response:
-    return json_response({"error": message, "code": code, "request_id": request_id.get()}, status, headers)
+def error_content(error: ApiError) -> dict[str, str]:
+    return {"error": str(error), "code": error.code, "request_id": request_id.get()}
 
 
 def response_for(error: ApiError) -> Response:
-    return error_response(error.status, error.code, str(error), error.headers)
+    return json_response(error_content(error), error.status, error.headers)
+
+
+def response_in_dialect(scope: Scope, error: ApiError) -> Response:
+    response: Response = scope.get(ERROR_SHAPE, response_for)(error)
+    return response

@@ -1,0 +1,51 @@
+"""The model server's routes for listing, loading, unloading and switching models."""
+
+from fastapi import FastAPI, Request, Response
+from pydantic_core import to_json
+
+from anaume.api import LoadRequest, ManageRequest, parse_request
+from anaume.errors import InvalidRequest, ManagementOff
+from anaume.http.body import decode_json, read_body
+from anaume.http.keys import Keys
+from anaume.settings import TierSettings
+from model_server.catalog import Catalog
+
+
+def add_routes(app: FastAPI, catalog: Catalog, settings: TierSettings) -> None:
+    keys = Keys([settings.admin_key], "admin key") if settings.admin_key else None
+
+    def check_allowed(request: Request) -> None:
+        if keys:
+            keys.check(request.headers)
+        elif not settings.multi_model:
+            raise ManagementOff
+
+    async def read(request: Request) -> object:
+        check_allowed(request)
+        return decode_json(await read_body(request, lambda _: None), request.headers)
+
+    @app.get("/admin/models", include_in_schema=False)
+    async def models(request: Request) -> Response:
+        check_allowed(request)
+        return _answer({"models": [catalog.describe(location) for location in catalog.roster]})
+
+    @app.post("/admin/load", include_in_schema=False)
+    async def load(request: Request) -> Response:
+        asked = parse_request(LoadRequest, await read(request))
+        # SageMaker's names are opaque, so a colon in one marks no version.
+        name, _, version = (asked.model, "", "") if settings.multi_model else asked.model.partition(":")
+        if not name:
+            raise InvalidRequest("'model' must be NAME or NAME:VERSION.")
+        return _answer(await catalog.load(name, version or None, asked.path))
+
+    @app.post("/admin/unload", include_in_schema=False)
+    async def unload(request: Request) -> Response:
+        return _answer(await catalog.unload(parse_request(ManageRequest, await read(request)).model))
+
+    @app.post("/admin/set-default", include_in_schema=False)
+    async def set_default(request: Request) -> Response:
+        return _answer(await catalog.set_default(parse_request(ManageRequest, await read(request)).model))
+
+
+def _answer(content: object) -> Response:
+    return Response(to_json(content, exclude_none=True), media_type="application/json")

@@ -1,0 +1,72 @@
+"""Management calls: who may make them, their native routes, and their way to the model server."""
+
+import json
+from typing import Any, Literal
+
+import httpx
+from fastapi import FastAPI, Request, Response
+from pydantic import SecretStr
+
+from anaume.api import StoredModel
+from anaume.errors import InvalidRequest, ManagementOff, UnknownModel
+from anaume.http.body import decode_json, read_body
+from anaume.http.keys import Keys
+from web_server.forwarding import checked, relay
+from web_server.upstream import Upstream
+
+Change = Literal["load", "unload", "set-default"]
+
+
+class Admin:
+    def __init__(self, upstream: Upstream, key: SecretStr | None) -> None:
+        self._upstream = upstream
+        self._keys = Keys([key], "admin key") if key else None
+        self._headers = {"x-api-key": key.get_secret_value()} if key else {}
+
+    def check(self, request: Request) -> None:
+        if not self._keys:
+            raise ManagementOff
+        self._keys.check(request.headers)
+
+    async def send(self, method: str, route: str, content: object = None) -> httpx.Response:
+        """With no deadline: a load takes as long as it takes."""
+        body = b"" if content is None else json.dumps(content).encode()
+        return await self._upstream.send(method, f"admin/{route}", body, self._headers)
+
+    async def change(self, change: Change, **fields: str) -> StoredModel:
+        return StoredModel.model_validate_json(checked(await self.send("POST", change, fields)).content)
+
+    async def models(self) -> list[StoredModel]:
+        return [StoredModel.model_validate(each) for each in checked(await self.send("GET", "models")).json()["models"]]
+
+    async def versions(self, name: str, version: str | None) -> list[StoredModel]:
+        """The default one, the one named, or "all"."""
+        found = [
+            model
+            for model in await self.models()
+            if model.name == name and (model.default if version is None else version in ("all", model.version))
+        ]
+        if not found:
+            raise UnknownModel(f"There is no model {':'.join(filter(None, (name, version)))[:200]!r}.")
+        return found
+
+
+async def read_object(request: Request) -> dict[str, Any]:
+    content = decode_json(await read_body(request, lambda _: None), request.headers)
+    if not isinstance(content, dict):
+        raise InvalidRequest("The body must be a JSON object.")
+    return content
+
+
+def add_routes(app: FastAPI, admin: Admin) -> None:
+    @app.get("/admin/models", include_in_schema=False)
+    async def models(request: Request) -> Response:
+        admin.check(request)
+        return relay(await admin.send("GET", "models"))
+
+    @app.post("/admin/load", include_in_schema=False)
+    @app.post("/admin/unload", include_in_schema=False)
+    @app.post("/admin/set-default", include_in_schema=False)
+    async def change(request: Request) -> Response:
+        admin.check(request)
+        return relay(await admin.send("POST", request.url.path.rpartition("/")[2], await read_object(request)))

@@ -1,0 +1,1 @@
+"""Other servers' wire formats. Each module translates one to and from native requests, errors included."""

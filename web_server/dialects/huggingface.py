@@ -1,0 +1,51 @@
+"""`{"inputs", "parameters"}`, answered in the shapes of the `transformers` pipeline."""
+
+from typing import Any
+
+from starlette.responses import Response
+
+from anaume.errors import ApiError, InvalidRequest
+from anaume.http.responses import ERROR_SHAPE, error_content, json_response
+from web_server.forwarding import Exchange
+
+_FIELDS = ("score", "token", "token_str", "sequence")
+# These steer Hugging Face's own batching, truncation and hosting, which anaume sees to by itself.
+_IGNORED_FIELDS, _IGNORED_PARAMETERS = {"options"}, {"batch_size", "num_workers", "tokenizer_kwargs"}
+
+
+def error_response(error: ApiError) -> Response:
+    return json_response(error_content(error), 400 if error.status == 422 else error.status, error.headers)
+
+
+async def answer(exchange: Exchange, content: dict[str, Any]) -> Response:
+    exchange.scope.setdefault(ERROR_SHAPE, error_response)
+    if unknown := content.keys() - {"inputs", "parameters"} - _IGNORED_FIELDS:
+        raise InvalidRequest(f"Unknown field {min(unknown)[:60]!r}; with 'inputs', options go in 'parameters'.")
+    inputs, options = content["inputs"], _options(content.get("parameters"))
+    texts = inputs if isinstance(inputs, list) else [inputs]
+    if not all(isinstance(text, str) for text in texts):
+        raise InvalidRequest("'inputs' must be a text, or a list of texts.")
+    answers = await exchange.fill([{"text": text, **options} for text in texts])
+    return exchange.respond(
+        _sole_or_all([_sole_or_all([_candidates(mask) for mask in each["masks"]]) for each in answers])
+    )
+
+
+def _options(parameters: object) -> dict[str, Any]:
+    if not isinstance(parameters, dict | None):
+        raise InvalidRequest("""'parameters' must be an object, such as {"top_k": 3}.""")
+    given = {name: value for name, value in (parameters or {}).items() if value is not None}
+    if unknown := given.keys() - {"top_k", "targets"} - _IGNORED_PARAMETERS:
+        raise InvalidRequest(f"Unknown parameter {min(unknown)[:60]!r}; the parameters are top_k and targets.")
+    if isinstance(given.get("targets"), str):
+        given["targets"] = [given["targets"]]
+    return {name: value for name, value in given.items() if name not in _IGNORED_PARAMETERS}
+
+
+def _candidates(mask: dict[str, Any]) -> list[dict[str, Any]]:
+    return [{name: candidate[name] for name in _FIELDS} for candidate in mask["candidates"]]
+
+
+def _sole_or_all(values: list[Any]) -> Any:
+    """The pipeline drops a level that has one element, for masks and for texts alike."""
+    return values[0] if len(values) == 1 else values

@@ -1,0 +1,97 @@
+"""MLflow's scoring server, which answers with the best word alone."""
+
+import csv
+import io
+from collections.abc import Awaitable, Callable
+from typing import Any
+
+from fastapi import FastAPI, Request, Response
+
+from anaume.errors import ApiError, InvalidRequest, UnreadableBody
+from anaume.http.body import decode_json, decode_text, media_type
+from anaume.http.responses import ERROR_SHAPE, json_response
+from web_server.forwarding import Exchange, Forwarder
+
+PATH_PREFIXES = ("/model/", "/health")
+OWN_KEYS = ("dataframe_split", "dataframe_records", "instances")
+_KEYS = (*OWN_KEYS, "inputs")
+_ERRORS = {
+    401: "UNAUTHENTICATED",
+    404: "RESOURCE_DOES_NOT_EXIST",
+    429: "REQUEST_LIMIT_EXCEEDED",
+    503: "TEMPORARILY_UNAVAILABLE",
+    504: "DEADLINE_EXCEEDED",
+}
+
+
+def add_routes(app: FastAPI, forwarder: Forwarder, check_ready: Callable[[], Awaitable[None]]) -> None:
+    @app.get("/health", include_in_schema=False)
+    async def health() -> Response:
+        await check_ready()
+        return Response("\n", media_type="application/json")
+
+    @app.post("/model/{name}/{version}/invocations", include_in_schema=False)
+    async def invocations(request: Request, name: str, version: str) -> Response:
+        return await forwarder.handle(
+            request, _answer_any_form, name if version == "Production" else f"{name}:{version}"
+        )
+
+
+def error_response(error: ApiError) -> Response:
+    code = _ERRORS.get(error.status, "BAD_REQUEST" if error.status < 500 else "INTERNAL_ERROR")
+    status = 400 if error.status == 422 else error.status
+    return json_response({"error_code": code, "message": str(error)}, status, error.headers)
+
+
+async def answer(exchange: Exchange, content: dict[str, Any]) -> Response:
+    exchange.scope.setdefault(ERROR_SHAPE, error_response)
+    keys = [key for key in _KEYS if key in content]
+    if len(keys) != 1:
+        raise InvalidRequest(f"The body must have exactly one of {', '.join(_KEYS)}.")
+    data, params = content[keys[0]], content.get("params")
+    if keys[0] == "dataframe_split":
+        if not (isinstance(data, dict) and "data" in data):
+            raise InvalidRequest("'dataframe_split' must be an object with 'columns' and 'data'.")
+        data = data["data"]
+    elif isinstance(data, dict):  # Columns, by name.
+        data = _first(data)
+    texts = [_first(row) for row in (data if isinstance(data, list) else [data])]
+    if not all(isinstance(text, str) for text in texts):
+        raise InvalidRequest(f"Each row of '{keys[0]}' must have its text in the first column.")
+    if not isinstance(params, dict | None):
+        raise InvalidRequest("'params' must be an object.")
+    # Of the pipeline's parameters, this is the only one that can change the best word.
+    targets = (params or {}).get("targets")
+    options = {"top_k": 1, "targets": [targets] if isinstance(targets, str) else targets}
+    answers = await exchange.fill([{"text": text, **options} for text in texts])
+    words = [[mask["candidates"][0]["token_str"] for mask in each["masks"]] for each in answers]
+    return exchange.respond({"predictions": words[0] if len(words) == 1 else [_word_or_words(each) for each in words]})
+
+
+async def _answer_any_form(exchange: Exchange) -> Response:
+    """This route is MLflow's alone, so it can also take CSV and the bare frames of older clients."""
+    if media_type(exchange.headers) == "text/csv":
+        try:
+            rows = list(csv.reader(io.StringIO(decode_text(exchange.body, exchange.headers), newline=""), strict=True))
+        except csv.Error as error:
+            raise UnreadableBody(f"The body is not valid CSV: {error}.") from None
+        header, *records = [row for row in rows if row] or [[]]
+        if not records or "[MASK]" in header[0] or any(len(record) > len(header) for record in records):
+            raise InvalidRequest("The CSV needs a header, then rows of no more columns. Quote a text that has commas.")
+        return await answer(exchange, {"instances": records})
+    content = decode_json(exchange.body, exchange.headers)
+    if not isinstance(content, dict):
+        content = {"dataframe_records": content}
+    elif "data" in content and "columns" in content:
+        content = {"dataframe_split": content}
+    return await answer(exchange, content)
+
+
+def _first(row: object) -> object:
+    if isinstance(row, dict):
+        return next(iter(row.values()), None)
+    return next(iter(row), None) if isinstance(row, list) else row
+
+
+def _word_or_words(words: list[str]) -> str | list[str]:
+    return words[0] if len(words) == 1 else words
