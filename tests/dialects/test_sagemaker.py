@@ -1,7 +1,12 @@
 import csv
+import functools
+import io
 import json
+import re
 import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from pathlib import Path
+from types import SimpleNamespace
 
 import boto3
 import httpx
@@ -170,3 +175,18 @@ def test_the_multi_model_contract(bundle, checkpoint, runtime, tmp_path):
             assert_error(response, 404, "unknown_model")
             assert "a:b" not in response.text
         assert load("third").status_code == 200
+
+
+def test_the_manuals_calls_fit_the_aws_api(monkeypatch):
+    """botocore validates each call's parameters; only the answers are made up."""
+    page = (Path(__file__).parents[2] / "docs/sagemaker.md").read_text()
+    session, called = boto3.Session("none", "none", region_name="ap-northeast-1"), []
+
+    def answer(model, **_):
+        called.append(model.name)
+        return SimpleNamespace(status_code=200), {"EndpointStatus": "InService", "Body": io.StringIO('{"labels": []}')}
+
+    session.events.register("before-call", answer)
+    monkeypatch.setattr(boto3, "client", functools.partial(session.client, endpoint_url="http://127.0.0.1:1"))
+    exec("\n".join(re.findall(r"```python\n(.*?)```", page, re.DOTALL)), {})
+    assert {"CreateEndpoint", "InvokeEndpoint", "CreateTransformJob"} <= set(called)

@@ -102,8 +102,9 @@ async function refresh() {
   const ask = (route, body) => call(route, body, byId("key").value.trim(), signal);
   try {
     if (!models.length) {
-      models = (await ask("info")).content.models;
-      showModels(models, words().defaultModel);
+      const info = (await ask("info")).content;
+      models = info.models;
+      showModels(info.available, words().defaultModel);
     }
     const base = { text: text.value, ...(byId("model").value && { model: byId("model").value }) };
     const tokens = base.text.trim() ? (await ask("tokenize", base)).content.tokens : [];

@@ -52,10 +52,9 @@ export function bar(label, value, onclick) {
   return button;
 }
 
-export function showModels(models, defaultLabel) {
+export function showModels(names, defaultLabel) {
   const picker = byId("model");
   const chosen = picker.value;
-  const names = models.map((model) => `${model.name}:${model.version}`);
   const options = names.map((name) => new Option(name, name, false, name === chosen));
   picker.replaceChildren(...(names.length === 1 ? [] : [new Option(defaultLabel, "")]), ...options);
 }
