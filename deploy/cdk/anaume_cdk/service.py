@@ -1,5 +1,7 @@
 """The service's stack: its cluster, keys, deployments and scaling."""
 
+from typing import Any
+
 from aws_cdk import CfnOutput, Duration, Stack
 from aws_cdk import aws_ecs as ecs
 from aws_cdk import aws_elasticloadbalancingv2 as elb
@@ -47,29 +49,21 @@ class ServiceStack(Stack):
 
     def _service(self, cluster: ecs.Cluster, task: ecs.TaskDefinition, options: Options) -> ecs.BaseService:
         # Neither is given a count of tasks, so that a deployment keeps the count that scaling has reached.
-        breaker = ecs.DeploymentCircuitBreaker(enable=True, rollback=True)
-        grace = start_up(options).plus(Duration.minutes(1))
+        common: dict[str, Any] = {
+            "cluster": cluster,
+            "task_definition": task,
+            "min_healthy_percent": 100,
+            "max_healthy_percent": 200,
+            "circuit_breaker": ecs.DeploymentCircuitBreaker(enable=True, rollback=True),
+            "health_check_grace_period": start_up(options).plus(Duration.minutes(1)),
+        }
         if not options.neuron:
-            return ecs.FargateService(
-                self,
-                "Service",
-                cluster=cluster,
-                task_definition=task,
-                min_healthy_percent=100,
-                max_healthy_percent=200,
-                circuit_breaker=breaker,
-                health_check_grace_period=grace,
-            )
+            return ecs.FargateService(self, "Service", **common)
         provider = add_capacity(self, cluster, options)
         service = ecs.Ec2Service(
             self,
             "Service",
-            cluster=cluster,
-            task_definition=task,
-            min_healthy_percent=100,
-            max_healthy_percent=200,
-            circuit_breaker=breaker,
-            health_check_grace_period=grace,
+            **common,
             capacity_provider_strategies=[
                 ecs.CapacityProviderStrategy(capacity_provider=provider.capacity_provider_name, weight=1)
             ],
