@@ -107,8 +107,8 @@ def _trace(model: str, bundle: Path) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     add_workload_flags(parser)
-    parser.add_argument("--seconds", type=float, default=15, help="of each side, in each round against HTTP")
-    parser.add_argument("--records", type=int, default=20_000, help="the smaller of the two inputs")
+    parser.add_argument("--seconds", type=float, default=12, help="of each side, in each round against HTTP")
+    parser.add_argument("--records", type=int, default=10_000, help="the smaller of the two inputs")
     parser.add_argument("--only", choices=["http", "growth"])
     arguments = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch:

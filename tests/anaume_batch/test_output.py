@@ -2,8 +2,8 @@ import gzip
 import json
 import os
 import pty
+import re
 import subprocess
-from contextlib import suppress
 
 import pytest
 
@@ -102,15 +102,18 @@ def test_another_file_is_replaced_only_when_forced(batch, tmp_path):
 def test_a_terminal_gets_a_bar_with_the_rate_and_time_left(model, unbroken, tmp_path):
     screen, terminal = pty.openpty()
     arguments = unbroken(6000)[0], tmp_path / "out.jsonl", "--model", model
-    with running(*arguments, stderr=terminal, env={"TERM": "xterm"}) as job, os.fdopen(screen, "rb", 0) as shown:
+    with running(*arguments, stderr=terminal, env={"TERM": "xterm"}), os.fdopen(screen, "rb", 0) as shown:
         os.close(terminal)
         text = b""
-        with suppress(OSError):  # How a terminal says that its program has ended.
-            while chunk := shown.read(4096):
-                text += chunk
-        assert job.wait() == 4
-    for words in ("━", "of 6,000 records", "/s, 0:0", " left"):
-        assert words in text.decode()
+        while not re.search(r"━.* [\d,]+ of 6,000 records, [\d,.]+/s, \d:\d\d:\d\d left", text.decode(errors="ignore")):
+            text += shown.read(4096)  # Raises if the job ends first.
+
+
+def test_a_log_gets_lines_instead(batch, unbroken, tmp_path):
+    env = patched(tmp_path, "from anaume_batch import progress; progress._LOG_EVERY_SECONDS = 0")
+    log = batch(unbroken(600)[0], "-", env=env, code=4).stderr
+    assert re.search(r"^300 of 600 records, [\d,.]+/s, \d:\d\d:\d\d left$", log, re.MULTILINE)
+    assert "\x1b" not in log
 
 
 def test_a_reader_that_leaves_ends_the_job_plainly(model, unbroken):
