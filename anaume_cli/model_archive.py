@@ -8,8 +8,7 @@ from pathlib import Path
 
 from anaume.errors import AnaumeError, BundleError
 from anaume.manifest import MANIFEST_FILE, Manifest, read_manifest
-
-_DEFAULT_FILE = "default.json"
+from model_server.store import DEFAULT_FILE, Store
 
 
 @dataclass
@@ -41,7 +40,10 @@ class Contents:
         for path in _visible(folder):
             if path.is_dir():
                 self.add_bundle(path)
-            elif path.name == _DEFAULT_FILE and path.is_file():
+            elif path.name == DEFAULT_FILE and path.is_file():
+                version = Store(self.root).read_default(folder.name)
+                if version not in {each.name for each in _visible(folder) if each.is_dir()}:
+                    raise BundleError(f"{path} names the version {version}, which is not there. Mend it, or delete it.")
                 self.files.append(path)
             else:
                 self.leave_out(path)

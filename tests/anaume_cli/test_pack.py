@@ -12,6 +12,8 @@ from anaume.errors import BundleError
 from anaume.manifest import read_manifest, write_manifest
 from anaume_cli import model_archive
 
+SECOND = '{"format_version": 1, "version": "2"}'
+
 
 @pytest.fixture
 def source(bundle, tmp_path):
@@ -60,7 +62,7 @@ def test_a_store_keeps_its_layout_and_defaults(anaume, bundle, out, tmp_path):
     store = tmp_path / "store"
     for place, kind in {"日本語/1": "ipadic", "日本語/2": "ipadic", "bert/1": "bert"}.items():
         shutil.copytree(bundle(kind), store / place)
-    (store / "日本語/default.json").write_text('{"version": "1"}')
+    (store / "日本語/default.json").write_text(SECOND)
     wanted = files_of(store)
     (store / "bert/.anaume-tracing/new").mkdir(parents=True)
     (store / "README").write_text("not a model")
@@ -79,6 +81,8 @@ def test_a_store_keeps_its_layout_and_defaults(anaume, bundle, out, tmp_path):
         ("store", lambda bundle: os.truncate(bundle / "weights.bin", 10), "weights.bin is truncated"),
         ("store/name/1", lambda bundle: (bundle / "labels.json").unlink(), "labels.json cannot be read"),
         ("store", lambda bundle: (bundle.parent / "2").mkdir(), "name/2 is not a bundle"),
+        ("store", lambda bundle: bundle.with_name("default.json").write_text("{"), "Cannot read"),
+        ("store", lambda bundle: bundle.with_name("default.json").write_text(SECOND), "version 2, which is not there"),
         ("store/name", lambda bundle: None, "a store holds NAME/VERSION/"),
         ("store", lambda bundle: shutil.rmtree(bundle), "neither a bundle nor a store"),
         ("absent", lambda bundle: None, "neither a bundle nor a store"),
