@@ -16,7 +16,7 @@ from pydantic import (
 from pydantic_core import ErrorDetails
 
 from anaume import limits
-from anaume.errors import InvalidRequest, LimitExceeded
+from anaume.errors import InvalidRequest, LimitExceeded, UnreadableBody
 
 _SURROGATE = re.compile("[\ud800-\udfff]")
 
@@ -207,6 +207,16 @@ class ErrorAnswer(BaseModel):
 
 
 R = TypeVar("R", bound=BaseModel)
+
+
+def unique_fields(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    """An `object_pairs_hook`: by itself, the JSON parser would silently keep the last."""
+    fields: dict[str, Any] = {}
+    for name, value in pairs:
+        if name in fields:
+            raise UnreadableBody(f"The field {name[:60]!r} occurs twice in one object; keep one.")
+        fields[name] = value
+    return fields
 
 
 def parse_request(kind: type[R], value: object) -> R:

@@ -4,6 +4,8 @@ import json
 from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
 
+from anaume.api import unique_fields
+from anaume.errors import UnreadableBody
 from anaume_batch.text import Line
 
 # Far beyond any real record, and well within what Python can recurse through.
@@ -54,7 +56,7 @@ def read_json_lines(lines: Iterable[Line]) -> Iterator[Record]:
                 yield Record(number, *_parse(text.strip()), native=True)
             except json.JSONDecodeError as error:
                 yield unreadable(number, text, f"The line is not valid JSON: {error.msg}, at column {error.colno}.")
-            except _Unreadable as error:
+            except UnreadableBody as error:
                 yield unreadable(number, text, str(error))
             except ValueError:
                 yield unreadable(number, text, "The line has a number that is too large.")
@@ -62,35 +64,22 @@ def read_json_lines(lines: Iterable[Line]) -> Iterator[Record]:
                 yield unreadable(number, text, _TOO_DEEP)
 
 
-class _Unreadable(Exception):
-    pass
-
-
 def _parse(text: str) -> tuple[dict[str, Any], str]:
     fields = _DECODER.decode(text)
     if not isinstance(fields, dict):
-        raise _Unreadable('The line must be a JSON object, such as {"text": "空は[MASK]。"}.')
+        raise UnreadableBody('The line must be a JSON object, such as {"text": "空は[MASK]。"}.')
     if text.count("[") + text.count("{") > _MAX_DEPTH and _depth(fields) > _MAX_DEPTH:
-        raise _Unreadable(_TOO_DEEP)
+        raise UnreadableBody(_TOO_DEEP)
     return fields, compact_json(fields) if "NaN" in text else text
 
 
 def _constant(name: str) -> None:
     """Python writes a missing number as NaN, which is read as null."""
     if name != "NaN":
-        raise _Unreadable(f"The line is not valid JSON: {name} is not a JSON number.")
+        raise UnreadableBody(f"The line is not valid JSON: {name} is not a JSON number.")
 
 
-def _unique(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
-    fields: dict[str, Any] = {}
-    for name, value in pairs:
-        if name in fields:
-            raise _Unreadable(f"The field {name[:60]!r} occurs twice in one object; keep one.")
-        fields[name] = value
-    return fields
-
-
-_DECODER = json.JSONDecoder(parse_constant=_constant, object_pairs_hook=_unique)
+_DECODER = json.JSONDecoder(parse_constant=_constant, object_pairs_hook=unique_fields)
 
 
 def _depth(value: object) -> int:

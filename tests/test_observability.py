@@ -43,6 +43,8 @@ def test_counts_are_right_across_workers_and_their_deaths(bundle):
             return sample(service, f"anaume_{tier}_requests_total", route=route, status="200")
 
         send_through_each_worker()
+        # A worker counts a request just after answering it, and may have been suspended in between.
+        wait_until(lambda: answered("gateway", "/invocations") >= 60)
         assert [answered("gateway", "/invocations") for _ in range(10)] == [60] * 10
         (folder,) = {Path(file.path).parent for file in workers()[0].open_files() if file.path.endswith(".db")}
         files = set(folder.iterdir())
@@ -51,6 +53,7 @@ def test_counts_are_right_across_workers_and_their_deaths(bundle):
             worker.kill()
         wait_until(lambda: not set(dead) & set(workers()))
         send_through_each_worker()
+        wait_until(lambda: answered("gateway", "/invocations") >= 120)
         assert (answered("gateway", "/invocations"), answered("model", "/inferences")) == (120, 120)
         assert set(folder.iterdir()) == files
         for name in ("queue_seconds", "batch_seconds", "batch_tokens", "batch_fill_ratio"):

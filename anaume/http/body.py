@@ -10,6 +10,7 @@ from typing import Any, NoReturn
 from starlette.requests import ClientDisconnect, Request
 
 from anaume import limits
+from anaume.api import unique_fields
 from anaume.errors import BodyTooLarge, CallerGone, LimitExceeded, UnreadableBody, UnsupportedMediaType
 
 # Clients put these around JSON when nobody tells them otherwise: curl, fetch(), boto3.
@@ -50,7 +51,7 @@ def decode_json(body: bytes, headers: Mapping[str, str]) -> Any:
         raise UnreadableBody('The body is empty; send JSON, such as {"text": "空は[MASK]。"}.')
     _check_structure(text)
     try:
-        return json.loads(text, parse_constant=_refuse_constant, object_pairs_hook=_unique_fields)
+        return json.loads(text, parse_constant=_refuse_constant, object_pairs_hook=unique_fields)
     except json.JSONDecodeError as error:
         raise UnreadableBody(f"The body is not valid JSON: {error}.") from None
     except ValueError:
@@ -121,12 +122,3 @@ def _check_structure(text: str) -> None:
 
 def _refuse_constant(name: str) -> NoReturn:
     raise UnreadableBody(f"The body is not valid JSON: {name} is not a JSON number.")
-
-
-def _unique_fields(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
-    fields: dict[str, Any] = {}
-    for name, value in pairs:
-        if name in fields:
-            raise UnreadableBody(f"The field {name[:60]!r} occurs twice in one object; keep one.")
-        fields[name] = value
-    return fields

@@ -15,6 +15,8 @@ from model_server.model import Model
 
 
 class GatedBackend:
+    spare = 0  # One batch at a time, so that tests can tell their order.
+
     def __init__(self, real):
         self._real = real
         self.batches = []

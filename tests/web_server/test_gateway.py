@@ -80,7 +80,7 @@ async def test_the_bytes_that_it_holds_are_bounded(gateway, model):
         return httpx.Response(200)
 
     model.post("/inferences").mock(side_effect=slow)
-    client, body = gateway(), bytes(6 << 20)
+    client, body = gateway(), b" " * (6 << 20)
     calls = [asyncio.create_task(client.post("/invocations", content=body)) for _ in range(33)]
     assert_error(await next(asyncio.as_completed(calls)), 429, "overloaded")
     release.set()
