@@ -113,6 +113,10 @@ class Catalog:
                 for resident in claim.held.values():
                     resident.give_back()
 
+    async def load_default(self) -> None:
+        async with self.using(lambda: [self.roster.find(None)]):
+            pass
+
     async def load(self, name: str, version: str | None, path: str | None) -> StoredModel:
         async def change() -> StoredModel:
             location = self._store.find(name, version, path)
@@ -160,13 +164,12 @@ class Catalog:
         for location in [] if on_demand else locations:
             try:
                 await self._admit([location])
-            except (AnaumeError, OSError):
+            except AnaumeError:
                 self.roster.remove(location)
         if locations and not list(self.roster):
             raise BundleError(f"No bundle in {self._store.root} can be served; the log has each one's fault.")
         if locations and self.roster.default_name:
-            async with self.using(lambda: [self.roster.find(None)]):
-                pass
+            await self.load_default()
 
     def _load(self, location: Location) -> Model:
         self._store.check(location)
@@ -199,7 +202,7 @@ class Catalog:
             if not claim.settled.done() and all(location in self.roster for location in claim.locations):
                 self.roster.check_worth_loading(claim.locations)
                 await self._admit(claim.locations)
-        except (AnaumeError, OSError) as error:
+        except AnaumeError as error:
             if isinstance(error, NoRoom) and not claim.settled.done():
                 claim.settled.set_exception(error)
         finally:
@@ -220,5 +223,5 @@ class Catalog:
             await self._admit([location])
         except NoRoom:
             raise
-        except (AnaumeError, OSError) as error:
+        except AnaumeError as error:
             raise BadBundle(f"{location.label} was not loaded. {error}") from None

@@ -59,6 +59,8 @@ class Engine:
 
     def check_ready(self) -> None:
         self._check_not_hung()
+        if self.catalog.roster.cannot_answer:
+            raise Unavailable("The default model is unloaded, or failed to load; the model server's log has the cause.")
         # One broken model among many must not take the others out of service.
         failing = self.scheduler.failing
         if failing and (self.catalog.default in failing or failing.issuperset(self.catalog.models)):
@@ -152,6 +154,9 @@ class Engine:
         """An unhealthy server gets no traffic, so it must find out for itself that it has recovered."""
         while True:
             await asyncio.sleep(4 * _WATCH_SECONDS)
+            if self.catalog.roster.cannot_answer:
+                with suppress(ApiError):
+                    await self.catalog.load_default()
             for model in self.catalog.models:
                 if model in self.scheduler.failing:
                     with suppress(ApiError), self.scheduler.admit(0) as lane:

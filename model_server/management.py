@@ -4,7 +4,7 @@ from fastapi import FastAPI, Request, Response
 from pydantic_core import to_json
 
 from anaume.api import LoadRequest, ManageRequest, parse_request
-from anaume.errors import InvalidRequest, ManagementOff
+from anaume.errors import ManagementOff
 from anaume.http.body import decode_json, read_body
 from anaume.http.keys import Keys
 from anaume.settings import TierSettings
@@ -34,8 +34,6 @@ def add_routes(app: FastAPI, catalog: Catalog, settings: TierSettings) -> None:
         asked = parse_request(LoadRequest, await read(request))
         # SageMaker's names are opaque, so a colon in one marks no version.
         name, _, version = (asked.model, "", "") if settings.multi_model else asked.model.partition(":")
-        if not name:
-            raise InvalidRequest("'model' must be NAME or NAME:VERSION.")
         return _answer(await catalog.load(name, version or None, asked.path))
 
     @app.post("/admin/unload", include_in_schema=False)

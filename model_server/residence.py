@@ -9,7 +9,7 @@ from collections.abc import Awaitable, Callable, Collection
 from contextlib import suppress
 from dataclasses import dataclass, field
 
-from anaume.errors import AnaumeError, NoRoom
+from anaume.errors import BundleError, NoRoom
 from model_server.model import Model
 from model_server.store import Location
 
@@ -62,10 +62,10 @@ class Residence:
                 self.residents[location] = Resident(await asyncio.to_thread(self._load, location), size)
             except NoRoom:
                 raise
-            except (AnaumeError, OSError) as error:
+            except Exception as error:
                 log.error("Cannot load %s. %s", location.label, error)
                 on_failure(location)
-                raise
+                raise BundleError(str(error)) from error
             log.info("Loaded %s", location.label)
 
     async def drop(self, location: Location) -> None:

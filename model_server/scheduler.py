@@ -22,6 +22,8 @@ log = logging.getLogger(__name__)
 _LARGEST_SHARE = 1 / 8
 # This part of a batch, waiting, is a backlog.
 _BACKLOG = 3 / 4
+# For this long after two models took turns, the backend counts as shared.
+_SHARED_SECONDS = 10
 
 
 class Runner(Protocol):
@@ -88,7 +90,8 @@ class Scheduler:
         self._turns: dict[Runner, dict[_Call, None]] = {}
         self._spent: dict[Runner, float] = {}
         """Seconds of the backend that each has had. The one with the least goes next."""
-        self._least_spent = 0.0
+        self._least_spent = self._shared_until = 0.0
+        self._latest: Runner | None = None
         self._changed = asyncio.Event()
         self._flights: set[_Flight] = set()
         self._seconds_per_token = 0.0
@@ -181,7 +184,8 @@ class Scheduler:
         """Only under a backlog: a few requests are answered sooner by waiting for all the threads."""
         if len(self._flights) >= runner.concurrency + runner.spare:
             return False
-        if any(flight.runner is not runner for flight in self._flights):
+        # Two batches at once each take twice as long, and another model's requests would wait that out.
+        if len(self._turns) > 1 or runner is not self._latest or time.monotonic() < self._shared_until:
             return False
         return sum(len(item.ids) for item in self._offer(runner)) >= runner.packer.capacity * _BACKLOG
 
@@ -197,6 +201,9 @@ class Scheduler:
             if call.waiting:
                 self._join(call)
         self._least_spent = self._spent[runner]
+        if self._latest not in (None, runner):
+            self._shared_until = time.monotonic() + _SHARED_SECONDS
+        self._latest = runner
         self._flights.add(flight)
         future = asyncio.get_running_loop().run_in_executor(self._threads, runner.run, packed)
         # An empty context, or the batch's log lines would carry one caller's request id.

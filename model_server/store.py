@@ -33,9 +33,11 @@ class Location:
         return sum(path.stat().st_size for path in self.folder.iterdir())
 
 
-def version_order(version: str) -> list[tuple[int, str]]:
-    """Numbers compare as numbers, so 10 follows 9 and 1.10 follows 1.9."""
-    return [(int(digits or -1), other) for digits, other in re.findall(r"([0-9]+)|([^0-9]+)", version)]
+def version_order(version: str) -> tuple[bool, list[tuple[int, str]]]:
+    """Numbers compare as numbers, so 10 follows 9. Any other version, such as 2.bak or 3-rc1, is below them all."""
+    numeric = re.fullmatch(r"[vV]?([0-9]+([._-][0-9]+)*)", version)
+    parts = re.findall(r"([0-9]+)|([^0-9]+)", numeric[1] if numeric else version)
+    return bool(numeric), [(int(digits or -1), other) for digits, other in parts]
 
 
 class Store:
@@ -47,6 +49,10 @@ class Store:
     def scan(self) -> list[Location]:
         found = []
         for model in _folders(self.root.absolute()):
+            if os.path.lexists(model / MANIFEST_FILE):
+                log.warning(
+                    "Leaving out %s: in a store, a bundle goes in a version's folder, such as %s.", model, model / "1"
+                )
             for folder in _folders(model):
                 try:
                     found.append(Location(model.name, folder.name, self._bundle(folder)))
@@ -59,7 +65,10 @@ class Store:
         folder = self._inside(path or "/".join(filter(None, (name, version))))
         if not os.path.isfile(folder / MANIFEST_FILE):  # noqa: PTH113 (Path.is_file raises for a long name)
             folder = max(_folders(folder), key=lambda each: version_order(each.name), default=folder)
-        return Location(name, version or folder.name, self._bundle(folder))
+        location = Location(name, version or folder.name, self._bundle(folder))
+        if self.has_versions and not re.fullmatch(r"[^./][^/]*", name):
+            raise InvalidRequest(f"{name[:200]!r} cannot be a model's name. Give NAME or NAME:VERSION.")
+        return location
 
     def path_of(self, location: Location) -> str:
         return os.path.relpath(location.folder, self.root)
@@ -83,6 +92,8 @@ class Store:
 
     def write_default(self, location: Location) -> bool:
         """Whether the choice will outlast this process."""
+        if location.folder != self.root.absolute() / location.name / location.version:
+            return False  # Loaded under another name, which a restart will not know.
         try:
             folder = self._inside(location.name)
             with tempfile.TemporaryDirectory(prefix=".anaume-", dir=folder) as scratch:

@@ -33,6 +33,7 @@ def managed(bundle, tmp_path_factory):
     versions = {"a/9": bundle("bert"), "a/10": bundle("distilbert"), "a/11": bundle("bert"), "b/1": bundle("roberta")}
     store = make_store(tmp_path_factory.mktemp("managed") / "store", versions)
     spoil(store / "a/11")
+    make_store(store, {"flat": bundle("bert")})
     (store / "a/.anaume-half-written").mkdir()
     (store / "README.txt").write_text("not a model")
     with serving(store, ANAUME_ADMIN_KEY=ADMIN_KEY) as service:
@@ -56,6 +57,7 @@ def test_errors_list_what_can_be_asked_for(managed):
     for name in ("c", "a:11", "a:", ":9", ""):
         assert_error(fill(managed, name), 404, "unknown_model", "a:9, a:10, b:1")
     assert managed.client.get("/info").json()["available"] == ["a:9", "a:10", "b:1"]
+    assert "a bundle goes in a version's folder" in managed.output
 
 
 def test_a_version_that_fails_its_self_check_replaces_nothing(managed):
@@ -67,6 +69,7 @@ def test_a_version_that_fails_its_self_check_replaces_nothing(managed):
 def test_changes_that_would_lose_something_are_refused(managed):
     assert_error(manage(managed, "load", "a:9"), 409, "conflict", "already loaded")
     assert_error(manage(managed, "unload", "a:10"), 409, "default_version", "another the default")
+    assert_error(manage(managed, "load", "a/9"), 422, "invalid_request", "NAME:VERSION")
     assert_error(manage(managed, "unload", "c"), 404, "unknown_model")
     assert_error(manage(managed, "load", "a:9", colour="red"), 422, "invalid_request", "colour")
 
@@ -168,9 +171,9 @@ def test_on_demand_the_least_recently_used_is_evicted(bundle, checkpoint, tmp_pa
             assert fill(service, name).status_code == 200
         assert fill(service, "c").json()["model"] == "c:1"
         assert loaded(service) == ["a:1", "c:1"]
-        for name in ("c:2", "broken", "broken"):
+        for name in ("c:2", *["broken"] * 5):
             assert_error(fill(service, name), 503, "unavailable", "failed to load")
-        assert service.output.count("Cannot load broken:1") == 1
+        assert service.output.count("Cannot load broken:1") < 3
         assert service.status("/ping") == 200
         all_three = service.client.post("/invocations", json=[{"text": TEXT, "model": name} for name in "abc"])
         assert_error(all_three, 507, "no_room", "ANAUME_MEMORY_BUDGET")
@@ -185,6 +188,41 @@ def test_on_demand_the_least_recently_used_is_evicted(bundle, checkpoint, tmp_pa
                 for request, answer in zip(requests, answers, strict=True):
                     assert answer["model"] == f"{request['model']}:1"
                     assert_same(answer, expected(checkpoint("bert"), TEXT))
+
+
+def test_a_default_that_failed_once_comes_back(bundle, tmp_path):
+    store = make_store(tmp_path / "store", {path: bundle("bert") for path in ("m/1", "m/2", "other/1")})
+    budget = str(size_of(bundle("bert")) * 3 // 2)
+    with serving(store, ANAUME_MEMORY_BUDGET=budget, ANAUME_DEFAULT_MODEL="m") as service:
+        assert fill(service, "other").status_code == 200
+        (store / "m").rename(tmp_path / "away")
+        assert_error(fill(service), 503, "unavailable", "failed to load")
+        assert service.status("/ping") == 503
+        (tmp_path / "away").rename(store / "m")
+        wait_until(lambda: service.status("/ping") == 200)
+        wait_until(lambda: fill(service).json().get("model") == "m:2")
+
+
+def test_neither_a_held_back_version_nor_a_stray_folder_becomes_the_default(bundle, tmp_path):
+    paths = ["pinned/1", "pinned/2", "pinned/3", "stray/v2", "stray/1.10", "stray/2.bak", "stray/3-rc1", "stray/2 copy"]
+    store = make_store(tmp_path, dict.fromkeys(paths, bundle("bert")))
+    spoil(store / "pinned/2")
+    (store / "pinned/default.json").write_text('{"format_version": 1, "version": "2"}')
+    with serving(store) as service:
+        assert [fill(service, name).json()["model"] for name in ("pinned", "stray")] == ["pinned:1", "stray:v2"]
+
+
+def test_unloading_lets_go_of_the_weights_and_the_last_model_fails_ping(bundle):
+    with serving(bundle("bert"), ANAUME_ADMIN_KEY=ADMIN_KEY) as service:
+
+        def weights_mapped():
+            return any(each.path.endswith("weights.bin") for each in service.tier("model-server")[0].memory_maps())
+
+        assert (fill(service).status_code, weights_mapped()) == (200, True)
+        assert manage(service, "unload", "bert").status_code == 200
+        assert (service.status("/ping"), weights_mapped()) == (503, False)
+        assert manage(service, "load", "bert").status_code == 200
+        assert (service.status("/ping"), fill(service).status_code) == (200, 200)
 
 
 def test_a_stored_default_of_format_1_is_honoured(bundle, tmp_path):

@@ -64,9 +64,11 @@ class _ShortlistOps(OnnxOps):
         return node("Add", *self._graph.node_with_outputs(2, "Split", products, axis=0))
 
 
-def write_fp32_onnx(encoder: Encoder, folder: Path) -> None:
-    ops: type[OnnxOps] = _ShortlistOps if _shortlist_pays(encoder) else OnnxOps
-    write_onnx(encoder, folder, ops)
+def write_fp32_onnx(encoder: Encoder, folder: Path) -> dict[str, str]:
+    """Returns the inputs that the graph has beside a batch's."""
+    shortlisted = _shortlist_pays(encoder)
+    write_onnx(encoder, folder, _ShortlistOps if shortlisted else OnnxOps)
+    return {SHORTLIST_INPUT: "bool[]"} if shortlisted else {}
 
 
 def _shortlist_pays(encoder: Encoder) -> bool:

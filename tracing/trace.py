@@ -107,11 +107,12 @@ def trace(
 
     with staged(out, options.replace) as folder:
         progress(f"Building the {options.target} graph" + ", and calibrating it" * in_int8)
+        signature = _SIGNATURE.model_copy(deep=True)
         if in_int8:
             sentences = calibration.split(lines, tokenizer, max_tokens)
             write_int8_onnx(encoder, folder, quantize(encoder, sentences.calibration))
         elif options.target == "onnx":
-            write_fp32_onnx(encoder, folder)
+            signature.inputs |= write_fp32_onnx(encoder, folder)
         else:
             write_torchscript(encoder, folder)
         write_probes(folder, [reference.probe for reference in references])
@@ -128,7 +129,7 @@ def trace(
             vocabulary_size=config.vocab_size,
             shapes=shapes,
             tokenizer=spec,
-            signature=_SIGNATURE,
+            signature=signature,
             libraries=_libraries(options.target, spec),
         )
         progress("Verifying it against transformers")

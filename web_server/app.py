@@ -27,8 +27,6 @@ from web_server.upstream import Upstream, pooled_transport
 
 _OPEN_PATHS = frozenset({"/", "/ping", "/health", "/docs", "/openapi.json", *playground.PATHS})
 _MODEL_PATHS = re.compile("/invocations|/tokenize|/predictions/.*|/model/.*|/models/.*/invoke")
-# The longest that a Batch Transform job can be told to wait for an answer.
-_TRANSFORM_SECONDS = 3600
 # /ping promises an answer within a second.
 _PING_SECONDS, _REPORT_SECONDS = 0.9, 5
 _UP = """\
@@ -44,7 +42,7 @@ def create_app(
     metrics_folder: Path | None = None,
 ) -> FastAPI:
     upstream = Upstream(str(settings.endpoint_url), transport or pooled_transport(), traces_wanted())
-    forwarder = Forwarder(upstream, _TRANSFORM_SECONDS if settings.transform_job else settings.request_timeout)
+    forwarder = Forwarder(upstream, settings)
     managers = admin.Admin(upstream, settings.admin_key)
     registry = CollectorRegistry()
 
@@ -100,7 +98,8 @@ def create_app(
         settings.metrics_port: torchserve_metrics.create_app(scrape),
     }
     # Innermost first.
-    app.add_middleware(RefuseEarly, upstream, _MODEL_PATHS)
+    if not settings.transform_job:  # Its records wait for room instead.
+        app.add_middleware(RefuseEarly, upstream, _MODEL_PATHS)
     if settings.api_keys:
         keys = Keys(filter(None, [*settings.api_keys, settings.admin_key]), "API key")
         app.add_middleware(RequireKey, keys, _OPEN_PATHS)

@@ -20,6 +20,7 @@ from anaume.http.attend import attend
 from anaume.http.connection import Connection
 from anaume.http.responses import MODEL_HEADER, json_response
 from anaume.limits import MAX_BODY_BYTES
+from anaume.settings import GatewaySettings
 from web_server.upstream import Upstream
 
 _REQUEST_HEADERS = ("content-type", "content-encoding")
@@ -28,6 +29,8 @@ _RESPONSE_HEADERS = ("content-type", "retry-after", "server-timing")
 _MAX_HELD_BYTES = 32 * MAX_BODY_BYTES
 # Past what can be loaded, and short of the limit on headers.
 _LONGEST_NAME = 2048
+# The longest that a Batch Transform job can be told to wait for an answer.
+_TRANSFORM_SECONDS = 3600
 _AWAKE_SECONDS, _NAP_SECONDS = 0.003, 0.05
 
 
@@ -43,6 +46,7 @@ class Exchange:
     """Books more bytes to this request, or refuses it."""
     model: str | None
     """The one that its URL names."""
+    transform_job: bool
     raises: bool = False
     """Whether `forward` raises the model server's errors, for a dialect to rewrite."""
     _timing: dict[str, str] = field(default_factory=dict)
@@ -75,8 +79,9 @@ class Exchange:
 
 
 class Forwarder:
-    def __init__(self, upstream: Upstream, timeout: float) -> None:
-        self._upstream, self._timeout = upstream, timeout
+    def __init__(self, upstream: Upstream, settings: GatewaySettings) -> None:
+        self._upstream, self._transform_job = upstream, settings.transform_job
+        self._timeout = _TRANSFORM_SECONDS if settings.transform_job else settings.request_timeout
         self._held_bytes = 0
 
     async def handle(
@@ -91,7 +96,9 @@ class Forwarder:
             held, self._held_bytes = held + size, self._held_bytes + size
 
         async def work(body: bytes) -> Response:
-            return await answer(Exchange(self._upstream, body, request.headers, request.scope, hold, model))
+            return await answer(
+                Exchange(self._upstream, body, request.headers, request.scope, hold, model, self._transform_job)
+            )
 
         try:
             return await attend(request, work, self._timeout, hold)

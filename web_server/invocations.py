@@ -13,7 +13,7 @@ _MAY_BE_FOREIGN = re.compile(b'"(inputs|%b)"|^.{0,3}\0' % "|".join(mlflow.OWN_KE
 
 
 async def answer(exchange: Exchange) -> Response:
-    if records.declared(exchange.headers):
+    if records.declared(exchange):
         return await records.answer(exchange, answer_json)
     return await answer_json(exchange)
 

@@ -16,7 +16,7 @@ def words(checkpoint):
     "body",
     [
         {"dataframe_split": {"index": [0, 1], "columns": ["text", "id"], "data": [[ONE, 1], [OTHER, 2]]}},
-        {"dataframe_records": [{"sentence": ONE}, {"sentence": OTHER}]},
+        {"dataframe_records": [{"sentence": ONE, "other": ONE}, {"other": ONE, "sentence": OTHER}]},
         {"instances": [ONE, OTHER]},
         {"inputs": [ONE, OTHER], "params": {}},
         {"inputs": {"text": [ONE, OTHER]}, "params": {"top_k": 3}},

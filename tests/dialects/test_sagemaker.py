@@ -4,6 +4,7 @@ import io
 import json
 import re
 import threading
+from concurrent.futures import ThreadPoolExecutor
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 from types import SimpleNamespace
@@ -124,6 +125,18 @@ def test_csv_gets_one_row_each(service, checkpoint, encoding, charset):
         assert list(map(float, row[1:10:2])) == pytest.approx([each["score"] for each in theirs], abs=1e-4)
     as_json = service.client.post("/invocations", content=body, headers=headers | {"Accept": "application/jsonlines"})
     assert_same(json.loads(as_json.text.splitlines()[1]), [theirs])
+
+
+def test_a_transform_job_loses_no_file_to_a_bad_record_or_a_full_queue(bundle):
+    good, bad = json.dumps({"inputs": TEXT}), json.dumps({"inputs": "no mask"})
+    bodies = ["\n".join([good, bad] * 40), bad, json.dumps({"inputs": TEXT}, indent=2)] * 6
+    env = {"SAGEMAKER_BATCH": "true", "ANAUME_QUEUE_TOKENS": "400", "ANAUME_CACHE_SIZE": "0", "NUM_WORKER": "1"}
+    with serving(bundle("ipadic"), **env) as service, ThreadPoolExecutor(4) as pool:
+        post = functools.partial(service.client.post, "/invocations", headers={"Content-Type": "application/json"})
+        responses = list(pool.map(lambda body: post(content=body), bodies))
+    assert {(each.status_code, each.headers["content-type"]) for each in responses} == {(200, "application/json")}
+    refused = [["error" in json.loads(line) for line in each.text.splitlines()] for each in responses]
+    assert refused == [[False, True] * 40, [True], [False]] * 6
 
 
 def test_a_fault_of_the_service_fails_the_whole_request():

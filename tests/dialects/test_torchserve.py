@@ -46,7 +46,7 @@ def assert_refused(response, status, kind, cause=""):
         ["-F", "note=x", "-F", "data=@request.json;type=application/json"],
         ["--form-string", f"data={TEXT}"],
         ["--data-urlencode", f"data={TEXT}"],
-        ["-d", "note=x", "--data-urlencode", f"data={REQUEST}"],
+        ["-d", "req-id=1", "--data-urlencode", f"data={REQUEST}"],
     ],
 )
 def test_every_way_that_curl_sends_a_text(torchserve, checkpoint, tmp_path, flags):
@@ -67,6 +67,9 @@ def test_errors_have_torchserves_shape(torchserve):
     assert_refused(post("/predictions/fill", content=REQUEST[:-1]), 400, "BadRequestException", "not valid JSON")
     assert_refused(post("/predictions/fill", content=TEXT.encode("cp932")), 400, "BadRequestException", "charset")
     assert_refused(post("/predictions/fill", files={"text": TEXT.encode()}), 400, "BadRequestException", "'data'")
+    assert_refused(post("/predictions/fill", data={"text": TEXT}), 400, "BadRequestException", "'data'")
+    for structured in ('["a [MASK]", "b [MASK]"]', "{'text': 'a [MASK]'}"):
+        assert_refused(post("/predictions/fill", content=structured), 400, "BadRequestException", "JSON")
     for kind in ("multipart/form-data", "multipart/form-data; boundary=x"):
         broken = post("/predictions/fill", content=TEXT, headers={"Content-Type": kind})
         assert_refused(broken, 400, "BadRequestException", "form")

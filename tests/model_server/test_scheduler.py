@@ -1,11 +1,13 @@
 import asyncio
 import threading
+from unittest.mock import Mock
 
 import numpy as np
 import pytest
 
 from anaume.settings import EngineSettings
 from model_server import scheduler as scheduling
+from model_server.backends import onnx
 from model_server.model import Model
 from model_server.packing import Item, Packer
 
@@ -71,6 +73,15 @@ async def test_a_second_batch_runs_beside_the_first_only_under_a_backlog(schedul
     await asyncio.gather(*calls)
 
 
+async def test_no_second_batch_delays_a_model_that_was_just_served(scheduler):
+    runner = Runner("busy", [], spare=1)
+    await ask(scheduler, Runner("other", []))
+    calls = [ask(scheduler, runner) for _ in range(4)]
+    await asyncio.sleep(0)
+    assert len(scheduler._flights) == 1
+    await asyncio.gather(*calls)
+
+
 async def test_a_model_is_not_let_go_while_an_abandoned_batch_runs(scheduler):
     runner = Runner("model", [])
     runner.open.clear()
@@ -86,7 +97,9 @@ async def test_a_model_is_not_let_go_while_an_abandoned_batch_runs(scheduler):
 
 
 @pytest.mark.parametrize("threads", [2, 4])
-async def test_batches_side_by_side_each_get_their_own_result(bundle, threads):
+async def test_batches_side_by_side_each_get_their_own_result(bundle, threads, monkeypatch):
+    beside = Mock(wraps=onnx._beside)
+    monkeypatch.setattr(onnx, "_beside", beside)
     model = Model.load(bundle("bert"), EngineSettings(threads=threads))
     items = [probe.item() for probe in model.probes]
     alone = model.log_probabilities(items)
@@ -100,3 +113,4 @@ async def test_batches_side_by_side_each_get_their_own_result(bundle, threads):
     assert model.concurrency + model.spare == 2
     forwards = list(range(len(items)))
     await asyncio.gather(asyncio.to_thread(repeat, forwards), asyncio.to_thread(repeat, forwards[::-1]))
+    assert beside.called

@@ -77,6 +77,7 @@ def test_a_large_vocabulary_is_shortlisted_and_every_answer_stays_exact(tmp_path
             assert candidate["score"] == pytest.approx(exact[candidate["token_str"]], rel=2e-4), options
 
     model = Model.load(tmp_path / "out", EngineSettings())
+    assert "shortlist" in model.manifest.signature.inputs
     item = model.probes[0].item()
     shortlisted, whole = (model.log_probabilities([replace(item, top_k=top_k)])[0] for top_k in (5, 1_000))
     assert abs(shortlisted - whole).max() > 2e-3, "The shortlist was not used, so this test proves nothing."

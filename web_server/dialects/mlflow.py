@@ -33,7 +33,7 @@ def add_routes(app: FastAPI, forwarder: Forwarder, check_ready: Callable[[], Awa
     @app.post("/model/{name}/{version}/invocations", include_in_schema=False)
     async def invocations(request: Request, name: str, version: str) -> Response:
         return await forwarder.handle(
-            request, _answer_any_form, name if version == "Production" else f"{name}:{version}"
+            request, _answer_any_form, name if version.lower() == "production" else f"{name}:{version}"
         )
 
 
@@ -54,8 +54,11 @@ async def answer(exchange: Exchange, content: dict[str, Any]) -> Response:
             raise InvalidRequest("'dataframe_split' must be an object with 'columns' and 'data'.")
         data = data["data"]
     elif isinstance(data, dict):  # Columns, by name.
-        data = _first(data)
-    texts = [_first(row) for row in (data if isinstance(data, list) else [data])]
+        data = next(iter(data.values()), None)
+    rows = data if isinstance(data, list) else [data]
+    # As in a data frame, the first row decides which column is first; the others may list theirs in any order.
+    column = next(iter(rows[0]), None) if rows and isinstance(rows[0], dict) else None
+    texts = [row.get(column) if isinstance(row, dict) else _first(row) for row in rows]
     if not all(isinstance(text, str) for text in texts):
         raise InvalidRequest(f"Each row of '{keys[0]}' must have its text in the first column.")
     if not isinstance(params, dict | None):
@@ -83,13 +86,11 @@ async def _answer_any_form(exchange: Exchange) -> Response:
     if not isinstance(content, dict):
         content = {"dataframe_records": content}
     elif "data" in content and "columns" in content:
-        content = {"dataframe_split": content}
+        content = {"dataframe_split": content, "params": content.get("params")}
     return await answer(exchange, content)
 
 
 def _first(row: object) -> object:
-    if isinstance(row, dict):
-        return next(iter(row.values()), None)
     return next(iter(row), None) if isinstance(row, list) else row
 
 

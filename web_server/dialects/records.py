@@ -4,7 +4,8 @@ import asyncio
 import csv
 import io
 import re
-from collections.abc import Awaitable, Callable, Iterator, Mapping
+from collections.abc import Awaitable, Callable, Iterator
+from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
@@ -12,7 +13,7 @@ from pydantic_core import from_json, to_json
 from starlette.responses import Response
 
 from anaume.errors import ApiError, InvalidRequest, LimitExceeded, UnreadableBody
-from anaume.http.body import codec_of, decode_as, media_type
+from anaume.http.body import codec_of, declares_json, decode_as, decode_json, media_type
 from anaume.http.responses import error_content
 from anaume.limits import MAX_RECORDS, MAX_RECORDS_ANSWER_BYTES
 from web_server.forwarding import Exchange
@@ -20,15 +21,18 @@ from web_server.forwarding import Exchange
 _CSV = "text/csv"
 _JSON_LINES = ("application/jsonlines", "application/jsonl", "application/x-jsonlines", "application/x-ndjson")
 _CSV_CANDIDATES = 5
-# Enough to keep every batch full, and a small part of the model server's queue.
-_IN_FLIGHT = 64
+# Enough to keep every batch full, and about a quarter of the model server's queue at most.
+_FEWEST_IN_FLIGHT, _MOST_IN_FLIGHT, _BYTES_IN_FLIGHT = 2, 64, 12_000
 _RETRY_SECONDS = 0.2
 
 Answer = Callable[[Exchange], Awaitable[Response]]
 
 
-def declared(headers: Mapping[str, str]) -> bool:
-    return media_type(headers) in (_CSV, *_JSON_LINES)
+def declared(exchange: Exchange) -> bool:
+    """A transform job splits application/json by lines too, and loses a whole file to one refusal."""
+    return media_type(exchange.headers) in (_CSV, *_JSON_LINES) or (
+        exchange.transform_job and declares_json(exchange.headers)
+    )
 
 
 async def answer(exchange: Exchange, answer_json: Answer) -> Response:
@@ -59,22 +63,28 @@ async def answer(exchange: Exchange, answer_json: Answer) -> Response:
             await asyncio.sleep(0)  # A bad record never waits, and there may be nothing but those.
 
     waiting = enumerate(lines)
-    workers = [asyncio.create_task(work(waiting)) for _ in range(min(_IN_FLIGHT, len(lines)))]
+    in_flight = max(_FEWEST_IN_FLIGHT, _BYTES_IN_FLIGHT * len(lines) // (len(exchange.body) + 1))
+    workers = [asyncio.create_task(work(waiting)) for _ in range(min(in_flight, _MOST_IN_FLIGHT, len(lines)))]
     try:
         await asyncio.gather(*workers)
     finally:
         for worker in workers:
             worker.cancel()
-    written = _CSV if as_csv else given if given in _JSON_LINES else _JSON_LINES[0]
+    written = _JSON_LINES[0] if given == _CSV and not as_csv else given
     # With no charset: SageMaker joins input to output only if their types are the same.
     return Response(b"".join(output), headers={"content-type": written})
 
 
 def _split(exchange: Exchange) -> tuple[list[bytes], str]:
     """Lines are decoded one by one, so that a bad byte spoils only its own."""
-    body, codec = exchange.body, codec_of(exchange.body, exchange.headers)
+    # With no byte order mark, a NUL is a bad byte here, and no sign of UTF-16.
+    body, codec = exchange.body, codec_of(exchange.body[:4].replace(b"\0", b" "), exchange.headers)
     if re.match("utf.(16|32)", codec):
         body, codec = decode_as(body, codec).encode(), "utf-8"
+    if declares_json(exchange.headers):
+        with suppress(ApiError):
+            decode_json(exchange.body, exchange.headers)
+            return [body], codec  # One value, perhaps over many lines.
     if body.count(b"\n") > MAX_RECORDS:
         raise LimitExceeded(f"The body has over the limit of {MAX_RECORDS:,} lines; split it.")
     lines = body.removesuffix(b"\n").split(b"\n") if body else []

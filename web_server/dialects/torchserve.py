@@ -1,6 +1,7 @@
 """TorchServe's inference API and its errors."""
 
 import re
+from collections.abc import Sequence
 from dataclasses import replace
 from urllib.parse import parse_qsl
 
@@ -28,9 +29,9 @@ _ERRORS = {
     "overloaded": (503, "ServiceUnavailableException"),
     "unavailable": (503, "ServiceUnavailableException"),
 }
-# A text may well begin with "[MASK]" or a brace, but not with a field's name.
-_LOOKS_LIKE_JSON = re.compile(r'\s*(\[\s*)?\{\s*"')
-_FORM_WITH_DATA = re.compile(rb"(\w+=[^&]*&){0,16}data=")
+# A text may well begin with "[MASK]" or a brace, but not with a quote inside a bracket.
+_LOOKS_LIKE_JSON = re.compile(r"""\s*([\[{]\s*){1,2}["']""")
+_LOOKS_LIKE_FORM = re.compile(rb"[\w.-]+=")
 _MOST_FIELDS = 16
 
 
@@ -51,10 +52,10 @@ async def _answer(exchange: Exchange) -> Response:
     body = exchange.body
     if media_type(exchange.headers) == "multipart/form-data":
         body = _multipart_data(exchange)
-    elif media_type(exchange.headers) == "application/x-www-form-urlencoded" and _FORM_WITH_DATA.match(body):
-        # curl gives this type to any body, so only one that has the field is a form. Latin-1 keeps the bytes.
+    elif media_type(exchange.headers) == "application/x-www-form-urlencoded" and _LOOKS_LIKE_FORM.match(body):
+        # curl gives this type to any body, so only one that starts with a field is a form. Latin-1 keeps the bytes.
         pairs = parse_qsl("&".join(body.decode("latin-1").split("&", _MOST_FIELDS)[:_MOST_FIELDS]), encoding="latin-1")
-        body = dict(pairs).get("data", "").encode("latin-1")
+        body = _data([(name.encode("latin-1"), value.encode("latin-1")) for name, value in pairs])
     text = decode_text(body, exchange.headers)
     is_json = declares_json(exchange.headers) or _LOOKS_LIKE_JSON.match(text)
     native = text.encode() if is_json else to_json({"text": text.rstrip("\r\n")})
@@ -80,7 +81,13 @@ def _multipart_data(exchange: Exchange) -> bytes:
         parser.finalize()
     except FormParserError as error:
         raise UnreadableBody(f"The body is not a valid form: {error}") from None
+    return _data(fields)
+
+
+def _data(fields: Sequence[tuple[bytes | None, bytes]]) -> bytes:
     values = [value for name, value in fields if name == b"data"]
     if len(values) != 1:
-        raise UnreadableBody("The form must have one field named 'data', holding a text or a JSON request.")
+        raise UnreadableBody(
+            "The form must have one field named 'data', holding a text or JSON. Send a bare text as text/plain."
+        )
     return values[0]

@@ -31,13 +31,13 @@ def create_app(admin: Admin) -> FastAPI:
         if not (url and isinstance(url, str) and isinstance(alias, str | None)):
             raise InvalidRequest("'url' is required: a model in the store, as NAME, NAME.mar or NAME/VERSION.")
         path = url.removesuffix(".mar")
-        model = await admin.change("load", model=alias or path.partition("/")[0] or path, path=path)
+        model = await admin.change("load", model=alias or path.removeprefix("./").partition("/")[0] or path, path=path)
         return _status(f'Model "{model.name}" Version: {model.version} registered with 1 initial workers')
 
     @app.put("/models/{name}/{version}/set-default")
     async def set_default(name: str, version: str) -> Response:
         model = await admin.change("set-default", model=f"{name}:{version}")
-        caveat = "" if model.saved else ", until a restart, since the store cannot be written"
+        caveat = "" if model.saved else ", until a restart"
         return _status(f'Default version successfully updated for model "{name}" to "{version}"{caveat}')
 
     @app.put("/models/{name}")
