@@ -51,7 +51,8 @@ def request_of(record: Record, options: Options) -> dict[str, Any]:
     for field, name in names.items():
         value = record.fields[name]
         if isinstance(value, str) and field in _READERS:
-            value = None if value.strip().casefold() in _MISSING else _READERS[field](value.strip())
+            missing = _MISSING - {"none"} if field == "targets" else _MISSING  # There it is a word like any other.
+            value = None if value.strip().casefold() in missing else _READERS[field](value.strip())
         if value is not None or field == "text":
             request[field] = value
     return request

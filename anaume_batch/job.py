@@ -5,7 +5,7 @@ import tempfile
 import time
 from collections.abc import Generator
 from contextlib import closing
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 
 from anaume.extras import needs_extra
@@ -19,6 +19,7 @@ from anaume_batch.pipe import Pipe
 from anaume_batch.progress import Progress
 from anaume_batch.sources import Source, find_sources
 from anaume_batch.storage import LocalPath, locate
+from anaume_batch.text import codec_named
 from anaume_batch.worker import Recipe, answer_here
 
 
@@ -46,6 +47,7 @@ def run_job(
     input_: str, output: str, model: Path, options: Options, settings: EngineSettings, force: bool, ray: str | None
 ) -> Summary:
     started, progress = time.monotonic(), Progress()
+    options = replace(options, encoding=options.encoding and codec_named(options.encoding))
     recipe = Recipe(Bundle.at(model), settings, options, writer_for(output, options))
     target = None if output == "-" else locate(output)
     if isinstance(target, LocalPath):

@@ -15,11 +15,13 @@ from anaume_batch.errors import BatchError
 from anaume_batch.fields import request_of
 from anaume_batch.layout import suffix_of
 from anaume_batch.options import Options
-from anaume_batch.records import Record, compact_json
+from anaume_batch.records import Record, Written, compact_json
 
 # Excel's own limits, less our columns. It spills a longer cell into the next row.
 _MOST_CELL_UNITS, _MOST_COLUMNS = 32_767, 14_000
 _FORMULA = re.compile(r"[\t\r\n]|\s*[=+\-@＝＋－＠]")
+# Where Excel expects semicolons, it starts a cell after each, and after a line break. A plain dash there is harmless.
+_FORMULA_WITHIN = re.compile(r"""([;\r\n][ "]{0,20})(?=[=＝]|[+\-@＋－＠][^;\r\n]{0,200}[(|!])""")
 _NUMBER = re.compile(r"[+-]?\d+([.,]\d+)*([eE][+-]?\d+)?", re.ASCII)
 
 
@@ -118,10 +120,12 @@ def _csv_row(values: Iterable[object]) -> bytes:
 
 
 def _cell(value: object) -> str:
+    value = value.digits if isinstance(value, Written) else value
     text = "" if value is None else value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
     text = re.sub("[\0\ud800-\udfff]", "\ufffd", text)
     if _FORMULA.match(text) and not _NUMBER.fullmatch(text):
         text = f"'{text}"
+    text = _FORMULA_WITHIN.sub(r"\1'", text)
     if 2 * len(text) > _MOST_CELL_UNITS and len(units := text.encode("utf-16-le")) > 2 * _MOST_CELL_UNITS:
         text = units[: 2 * (_MOST_CELL_UNITS - 1)].decode("utf-16-le", "ignore") + "…"
     return text

@@ -1,6 +1,7 @@
 """A record of the input, and the formats that have one a line."""
 
 import json
+import re
 from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
 
@@ -11,6 +12,19 @@ from anaume_batch.text import Line
 # Far beyond any real record, and well within what Python can recurse through.
 _MAX_DEPTH = 64
 _TOO_DEEP = f"The JSON is nested over {_MAX_DEPTH} deep."
+_STRING_OR_NAN = re.compile(r'("[^"\\]*(?:\\.[^"\\]*)*")|NaN')
+
+
+class Written(float):
+    """A number that remembers its digits, which a float alone would round."""
+
+    digits: str
+
+    @classmethod
+    def parse(cls, digits: str) -> "Written":
+        number = cls(digits)
+        number.digits = digits
+        return number
 
 
 class Record(NamedTuple):
@@ -70,7 +84,7 @@ def _parse(text: str) -> tuple[dict[str, Any], str]:
         raise UnreadableBody('The line must be a JSON object, such as {"text": "空は[MASK]。"}.')
     if text.count("[") + text.count("{") > _MAX_DEPTH and _depth(fields) > _MAX_DEPTH:
         raise UnreadableBody(_TOO_DEEP)
-    return fields, compact_json(fields) if "NaN" in text else text
+    return fields, _STRING_OR_NAN.sub(lambda found: found[1] or "null", text) if "NaN" in text else text
 
 
 def _constant(name: str) -> None:
@@ -79,7 +93,7 @@ def _constant(name: str) -> None:
         raise UnreadableBody(f"The line is not valid JSON: {name} is not a JSON number.")
 
 
-_DECODER = json.JSONDecoder(parse_constant=_constant, object_pairs_hook=unique_fields)
+_DECODER = json.JSONDecoder(parse_float=Written.parse, parse_constant=_constant, object_pairs_hook=unique_fields)
 
 
 def _depth(value: object) -> int:

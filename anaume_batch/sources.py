@@ -1,6 +1,7 @@
 """From the INPUT argument to files, and from those to records."""
 
 import json
+import os
 import shutil
 import sys
 from collections.abc import Iterable, Iterator, Sequence
@@ -10,15 +11,16 @@ from itertools import islice
 from pathlib import Path
 
 from anaume_batch.errors import BatchError, doing
-from anaume_batch.layout import HEAD_LINES, Layout, find_layout, is_manifest
+from anaume_batch.layout import Layout, check_has_text, find_layout, find_member_layout, is_manifest
 from anaume_batch.options import Options
 from anaume_batch.records import Record, read_json_lines, read_sentences
 from anaume_batch.storage import LocalPath, Location, locate
-from anaume_batch.tables import Header, read_table
-from anaume_batch.text import Line, codec_named, find_encoding, read_lines, unzipped
+from anaume_batch.tables import HEAD_LINES, Header, read_table
+from anaume_batch.text import Line, find_encoding, is_clearly_utf_8, read_lines, unzipped
 
 # What desktops, Excel, Spark and this command leave in a folder.
 _CLUTTER = (".", "~$", "_SUCCESS", "_temporary", "_committed_", "_started_", "__MACOSX", "Thumbs.db", "desktop.ini")
+_BACKUPS = ("~", ".bak")
 
 
 @dataclass(frozen=True)
@@ -82,7 +84,12 @@ def _spool(pipe: Location | None, scratch: Path) -> Location:
 
 def _in_folder(folder: Location) -> list[tuple[str, Location]]:
     names = [name for name in folder.files() if not any(level.startswith(_CLUTTER) for level in name.split("/"))]
-    return [(name, folder.child(name)) for name in sorted(names)]
+    members: dict[str, tuple[str, Location]] = {}
+    for name in sorted(name for name in names if not name.endswith(_BACKUPS)):
+        file = folder.child(name)
+        # A link such as "latest" would have its records answered twice.
+        members.setdefault(os.path.realpath(file.path) if isinstance(file, LocalPath) else name, (name, file))
+    return list(members.values())
 
 
 def _in_manifest(location: Location, name: str) -> list[tuple[str, Location]] | None:
@@ -91,9 +98,9 @@ def _in_manifest(location: Location, name: str) -> list[tuple[str, Location]] | 
         encoding = json.detect_encoding(content.read(4))
         if not is_manifest(_head(read_lines(content, encoding))):
             return None
-    with _lines(location, name, encoding) as lines:
+    with location.reading() as file, unzipped(file) as content:
         try:
-            first, *members = json.loads("".join(line.text for line in lines))
+            first, *members = json.loads(content.read())
         except (ValueError, RecursionError) as error:
             raise BatchError(f"{name} starts like a SageMaker manifest, but is not valid JSON: {error}.") from None
     if not all(isinstance(member, str) for member in members):
@@ -106,9 +113,13 @@ def _examine(location: Location, name: str, member: str | None, options: Options
         if isinstance(location, LocalPath) and location.kind() == "stream":
             raise BatchError(f"{name} is a pipe or a device. A folder or a manifest can hold only files.")
         with location.reading() as file, unzipped(file) as content:
-            encoding = find_encoding(content, name, options.encoding and codec_named(options.encoding))
+            # One file's --encoding must not spoil the others. Text in another encoding is all but never valid UTF-8.
+            speaks_for_itself = member is not None and options.encoding and is_clearly_utf_8(content)
+            encoding = find_encoding(content, name, "utf-8" if speaks_for_itself else options.encoding)
             head = _head(read_lines(content, encoding))
-    layout = find_layout(name, head, options)
+    layout = (find_layout if member is None else find_member_layout)(name, head, options)
+    if layout == "jsonl":
+        check_has_text(name, head, options.text_column)
     note = None
     if isinstance(layout, Header) and layout.line > head[0].number:
         note = f"{name}: the header is on line {layout.line}; what is above it is left out."

@@ -4,12 +4,14 @@ import csv
 import itertools
 from collections import deque
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 
 from anaume_batch.fields import has_mask, plain_name
 from anaume_batch.records import Record, record_of, unreadable
 from anaume_batch.text import MAX_RECORD_CHARS, Line
 
+HEAD_LINES = 30
 DELIMITERS = ",\t;|"
 # Lone surrogates, which no line holds. A table of one column has no delimiter, and Python 3.10's csv refuses NUL.
 _NO_DELIMITER, _NUL = "\ud800", "\ud801"
@@ -18,37 +20,72 @@ _NO_DELIMITER, _NUL = "\ud800", "\ud801"
 @dataclass(frozen=True)
 class Header:
     line: int
+    last_line: int
+    """Later than `line` if a name has a line break in it."""
     cells: tuple[str, ...]
     delimiter: str
     spaced: bool
     """Whether a space follows each delimiter, and so is no part of the next cell."""
 
 
-def split_line(text: str, delimiter: str) -> list[str]:
-    return next(csv.reader([text.replace("\0", "")[: csv.field_size_limit()]], delimiter=delimiter), [])
+def split_rows(lines: Sequence[Line], delimiter: str) -> list[list[str]]:
+    """Leniently, for a look at a file's first lines."""
+    with suppress(csv.Error):
+        return list(csv.reader(map(_plain, lines), delimiter=delimiter))
+    return []
+
+
+def _plain(line: Line) -> str:
+    return line.text.replace("\0", "")[: csv.field_size_limit()]
 
 
 def find_header(head: Sequence[Line], text_column: str) -> Header | None:
-    """The widest row that names the text column, which also tells the delimiter. What is above it is a title."""
-    found = []
-    for line, delimiter in itertools.product(head, DELIMITERS):
-        if line.problem or has_mask(line.text):
-            continue
-        spaced = delimiter != "\t" and line.text.count(f"{delimiter} ") == line.text.count(delimiter) > 0
-        cells = split_line(line.text.replace(f"{delimiter} ", delimiter) if spaced else line.text, delimiter)
+    """The first row that names the text column, which also tells the delimiter. What is above it is a title."""
+    starts = [start for start, line in enumerate(head) if not line.problem and not has_mask(line.text)]
+    chosen = None
+    for start in starts:
+        found = _header_at(head[start:], text_column)
+        if found and (chosen is None or _is_title(chosen, found)):
+            chosen = found
+    # A line with a mask is a record, unless it is the first and nothing else will do.
+    return chosen or (_header_at(head, text_column) if head and not head[0].problem else None)
+
+
+def _header_at(lines: Sequence[Line], text_column: str) -> Header | None:
+    found, text = [], lines[0].text
+    for delimiter in DELIMITERS:
+        spaced = delimiter != "\t" and text.count(f"{delimiter} ") == text.count(delimiter) > 0
+        reader = csv.reader(map(_plain, lines), delimiter=delimiter, skipinitialspace=spaced, strict=True)
+        try:
+            cells, last = next(reader, []), lines[reader.line_num - 1]
+        except csv.Error:
+            cells, last = next(iter(split_rows(lines[:1], delimiter)), []), lines[0]
         if plain_name(text_column) in map(plain_name, cells):
             names = tuple(cell.strip() for cell in cells)
-            found.append(Header(line.number, names, delimiter if len(cells) > 1 else _NO_DELIMITER, spaced))
-    return max(found, key=lambda header: sum(map(bool, header.cells)), default=None)
+            found.append(Header(lines[0].number, last.number, names, delimiter if names[1:] else _NO_DELIMITER, spaced))
+    return max(found, key=_named, default=None)
+
+
+def _named(header: Header) -> int:
+    return sum(map(bool, header.cells))
+
+
+def _is_title(earlier: Header, later: Header) -> bool:
+    """Otherwise the later row is a record that happens to hold the column's name."""
+    narrower = len(earlier.cells) < len(later.cells) and earlier.cells[0]
+    return _named(later) > _named(earlier) and bool(narrower or not any(earlier.cells[1:]))
 
 
 def read_table(lines: Iterable[Line], header: Header) -> Iterator[Record]:
-    names, width = _column_names(header.cells), None
-    for row, cells, problem in _rows(itertools.dropwhile(lambda line: line.number <= header.line, lines), header):
+    names = _column_names(header.cells)
+    rows = _rows(itertools.dropwhile(lambda line: line.number <= header.last_line, lines), header)
+    first = list(itertools.islice(rows, HEAD_LINES))
+    # Some programs end every row with a delimiter. On some rows alone, it shows that their cells have shifted.
+    width = max(len(names), min((len(cells) for _, cells, problem in first if any(cells) and not problem), default=0))
+    for row, cells, problem in itertools.chain(first, rows):
         if not problem and not any(cell.strip() for cell in cells):
             continue
-        # Some programs end every row with a delimiter. On one row alone, it shows that the cells have shifted.
-        if not problem and (len(cells) > (width or len(cells)) or any(cell.strip() for cell in cells[len(names) :])):
+        if not problem and (len(cells) > width or any(cell.strip() for cell in cells[len(names) :])):
             problem = (
                 f"The row has {len(cells)} cells and the header has {len(names)}. "
                 f"Put quotes around a cell that holds {header.delimiter!r}."
@@ -56,7 +93,6 @@ def read_table(lines: Iterable[Line], header: Header) -> Iterator[Record]:
         if problem:
             yield unreadable(row[0].number, "".join(line.text for line in row), problem)
         else:
-            width = width or max(len(names), len(cells))
             columns = zip(names, header.cells, itertools.chain(cells, itertools.repeat("")), strict=False)
             yield record_of(row[0].number, {name: cell for name, given, cell in columns if given or cell.strip()})
 
@@ -108,4 +144,6 @@ def _rows(lines: Iterator[Line], header: Header) -> Iterator[tuple[list[Line], l
 def _are_whole_rows(row: list[Line], header: Header) -> bool:
     """In TSV that is not quoted, one sentence may start with a quote and a later one end with it."""
     tabs = len(header.cells) - 1
-    return len(row) > 1 and header.delimiter == "\t" and all(line.text.count("\t") == tabs for line in row)
+    return (
+        len(row) > 1 and header.delimiter == "\t" and all(line.text.count("\t") == tabs for line in (row[0], row[-1]))
+    )

@@ -87,6 +87,12 @@ def find_encoding(file: IO[bytes], name: str, given: str | None) -> str:
     )
 
 
+def is_clearly_utf_8(file: IO[bytes]) -> bool:
+    clear = _first_undecodable_line(file, "utf-8") is None and _has(file, "utf-8", "[^\0-\x7f]")
+    file.seek(0)
+    return clear
+
+
 def read_lines(file: IO[bytes], encoding: str) -> Iterator[Line]:
     """Lines end at LF, CRLF or CR. One that is too long is cut, and never held whole. Closes `file`."""
     file.seek(0)

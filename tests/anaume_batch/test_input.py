@@ -84,11 +84,15 @@ def test_tables_and_json_lines_in_any_dress_get_the_services_answers(batch, serv
         "trailing-commas.csv": table([(*row, "") for row in ROWS]),
         "spaced.csv": table(quoting=csv.QUOTE_ALL).replace('","', '", "'),
         "cars.csv": table([(*row, "Corolla") for row in ROWS], ("id", "text", "mask_index", "model")),
+        "two-line-name.csv": table([(*row, "x") for row in ROWS], ("id", "text", "mask_index", "note\n(optional)")),
+        "name-with-mask.csv": table([(*row, "x") for row in ROWS], ("id", "text", "mask_index", "word for [MASK]")),
+        "name-as-a-cell.csv": table([(*row, "text") for row in ROWS], ("", "text", "mask_index", "type")),
         "key-case.jsonl": json_lines(("Id", "Text", "maskIndex"), float),
         "joined.jsonl": json_lines().replace("\n{", "\r\n\ufeff{"),
         "below/nested.jsonl": json_lines(),
     }
     clutter = {".hidden": "x", "~$open.xlsx": b"\xff\xfe\xfd", "_SUCCESS": "", "empty.csv": "", "none.csv": "text\n"}
+    clutter |= {"old.csv.bak": table(), "old.csv~": table()}
     records, messages = run_folder(batch, tmp_path, files | clutter)
     assert list(records) == sorted(files)
     requests = [{"text": text, "mask_index": index} for _, text, index in ROWS]
@@ -193,6 +197,30 @@ def test_quotes_in_unquoted_tsv_do_not_join_rows(batch, tmp_path):
     assert [record["input"]["text"] for record in records["in.tsv"]] == texts
 
 
+def test_a_shifted_row_is_bad_even_when_it_is_the_first(batch, tmp_path):
+    files = {"in.csv": "id,text,note\n1,the [MASK] sat, then left,\n2,a [MASK],x\n"}
+    records, _ = run_folder(batch, tmp_path, files, code=4)
+    assert [record.get("code") for record in records["in.csv"]] == ["unreadable_record", None]
+
+
+def test_one_files_flags_do_not_spoil_the_others_in_its_folder(batch, tmp_path):
+    files = {
+        "a.txt": "東京[MASK]\n".encode("cp932"),
+        "b.csv": "東京[MASK]\n",
+        "c.jsonl": '{"text": "東京[MASK]"}\n',
+        "d.csv": "id,text\n1,東京[MASK]\n",
+    }
+    records, _ = run_folder(batch, tmp_path, files, "--encoding", "cp932", "--format", "text")
+    assert {name: found[0]["input"]["text"] for name, found in records.items()} == dict.fromkeys(files, "東京[MASK]")
+
+
+def test_a_link_does_not_double_records_nor_one_line_decide_the_format(batch, tmp_path):
+    (day := tmp_path / "in/2026-12-01").mkdir(parents=True)
+    (day / "a.txt").write_text('{"a"} is [MASK]\nb [MASK]\nc [MASK]\n')
+    day.with_name("latest").symlink_to(day)
+    assert [record["line"] for record in parse_lines(batch(day.parent, "-").stdout)] == [1, 2, 3]
+
+
 RAIN = "雨が[MASK]ている。\n"
 
 
@@ -205,8 +233,21 @@ RAIN = "雨が[MASK]ている。\n"
         ("a.csv", f"id,文\n1,{RAIN}".encode(), "no column 'text'", "--text-column 文", RAIN),
         ("a.txt", f"id;文\n1;{RAIN}".encode(), "looks like a table", "--text-column 文", RAIN),
         ("a.txt", f"a\t{RAIN}b\t{RAIN}".encode(), "looks like a table", "--format text", f"b\t{RAIN}"),
+        ("a.txt", f"id\t文\tnote\n1\t[MASK]\tx\n2\t{RAIN[:-1]}\t\n".encode(), "like a table", "--text-column 文", RAIN),
+        ("a.txt", f"A1,{RAIN}B2,{RAIN}".encode(), "looks like a table", "--format text", f"B2,{RAIN}"),
+        ("a.jsonl", json.dumps({"文": RAIN.strip()}).encode(), "no field 'text'", "--text-column 文", RAIN),
     ],
-    ids=["euc-jp", "late-cp1252", "iso-2022-jp", "other-column", "table-in-txt", "no-header"],
+    ids=[
+        "euc-jp",
+        "late-cp1252",
+        "iso-2022-jp",
+        "other-column",
+        "table-in-txt",
+        "no-header",
+        "empty-cell",
+        "ids",
+        "other-field",
+    ],
 )
 def test_an_unclear_file_is_refused_with_the_flag_that_settles_it(batch, tmp_path, name, content, cause, flags, text):
     (source := tmp_path / name).write_bytes(content)

@@ -1,3 +1,4 @@
+import csv
 import gzip
 import json
 import os
@@ -58,7 +59,7 @@ def test_no_csv_cell_runs_as_a_formula_or_spills_over(batch, tmp_path):
     batch(write_json_lines(tmp_path / "in.jsonl", *requests), tmp_path / "out.csv")
     *dangerous, decimal, whole, long = read_table(tmp_path / "out.csv")
     for row, formula in zip(dangerous, formulas, strict=True):
-        assert row["'=name"] == f"'{formula}"
+        assert row["'=name"] == f"'{formula}".replace("\r=", "\r'=").replace("\n=", "\n'=")
         assert row["text"].startswith(f"'{formula}")
         assert row["sequence"].startswith(f"'{formula}")
     assert (decimal["'=name"], whole["'=name"], long["'=name"]) == ("-1.5", "-7", "😀" * 16_383 + "…")
@@ -145,3 +146,15 @@ def test_only_a_processing_job_gets_an_exit_message_and_it_fits(tmp_path):
     (tmp_path / "config/processingjobconfig.json").write_text("{}")
     leave_exit_message("雨" * 1000, tmp_path)
     assert (tmp_path / "output/message").read_text("utf-8") == "雨" * 341
+
+
+def test_the_callers_digits_are_kept_and_no_formula_hides_behind_a_semicolon(batch, tmp_path):
+    line = (
+        '{"text": "NaN is [MASK]", "id": 12345678901234567890.120, "gap": NaN, "note": "x;=1+1;-cmd|a\\n=2\\n- item"}'
+    )
+    (source := tmp_path / "in.jsonl").write_text(line)
+    assert line.replace(": NaN", ": null") in batch(source, "-").stdout
+    batch(source, tmp_path / "out.csv")
+    with (tmp_path / "out.csv").open(encoding="utf-8-sig", newline="") as file:
+        (row,) = csv.DictReader(file)
+    assert (row["id"], row["note"]) == ("12345678901234567890.120", "x;'=1+1;'-cmd|a\n'=2\n- item")
