@@ -1,4 +1,3 @@
-import csv
 import gzip
 import json
 import os
@@ -59,9 +58,10 @@ def test_no_csv_cell_runs_as_a_formula_or_spills_over(batch, tmp_path):
     batch(write_json_lines(tmp_path / "in.jsonl", *requests), tmp_path / "out.csv")
     *dangerous, decimal, whole, long = read_table(tmp_path / "out.csv")
     for row, formula in zip(dangerous, formulas, strict=True):
-        assert row["'=name"] == f"'{formula}".replace("\r=", "\r'=").replace("\n=", "\n'=")
-        assert row["text"].startswith(f"'{formula}")
-        assert row["sequence"].startswith(f"'{formula}")
+        guarded = f"'{formula}".replace("\r=", "\r'=")
+        assert row["'=name"] == guarded
+        assert row["text"].startswith(guarded)
+        assert row["sequence"].startswith(guarded)
     assert (decimal["'=name"], whole["'=name"], long["'=name"]) == ("-1.5", "-7", "😀" * 16_383 + "…")
 
 
@@ -155,6 +155,5 @@ def test_the_callers_digits_are_kept_and_no_formula_hides_behind_a_semicolon(bat
     (source := tmp_path / "in.jsonl").write_text(line)
     assert line.replace(": NaN", ": null") in batch(source, "-").stdout
     batch(source, tmp_path / "out.csv")
-    with (tmp_path / "out.csv").open(encoding="utf-8-sig", newline="") as file:
-        (row,) = csv.DictReader(file)
+    (row,) = read_table(tmp_path / "out.csv")
     assert (row["id"], row["note"]) == ("12345678901234567890.120", "x;'=1+1;'-cmd|a\n'=2\n- item")
