@@ -22,7 +22,7 @@ run: $(INSTALLED) ## Trace if needed, and serve on port 8080 [MODEL=name or fold
 	@exec scripts/run.sh $(BIN)/anaume "$(MODEL)" $(TRACE_FLAGS)
 
 test: $(INSTALLED) ## Run the tests [ARGS=pytest's]
-	$(BIN)/pytest $(ARGS)
+	$(BIN)/pytest --numprocesses=2 --dist=loadfile $(ARGS)
 
 lint: $(INSTALLED) ## Check style, types and imports
 	$(BIN)/ruff check .

@@ -12,7 +12,7 @@ download_failed=3
 # Sets $bundle. It is keyed by all that goes into it, so a changed flag or local file is traced anew.
 trace_if_needed() {
     local key
-    key=$({ echo "$1 ${flags[*]-}"; [ ! -d "$1" ] || find -L "$1" -maxdepth 1 -type f -exec cksum {} + | sort; } | cksum)
+    key=$({ echo "$1 ${flags[*]-}"; [ ! -e "$1" ] || find -L "$1" -maxdepth 1 -type f -exec cksum {} + | sort; } | cksum)
     bundle=${BUNDLES:-bundles}/$(basename "$1")-${key%% *}
     [ -f "$bundle/manifest.json" ] || "$anaume" trace "$1" --out "$bundle" ${flags[@]+"${flags[@]}"}
 }
