@@ -92,7 +92,7 @@ class Scheduler:
         """Seconds of the backend that each has had. The one with the least goes next."""
         self._least_spent = self._shared_until = 0.0
         self._latest: Runner | None = None
-        self._changed = asyncio.Event()
+        self._changed, self._closed = asyncio.Event(), False
         self._flights: set[_Flight] = set()
         self._seconds_per_token = 0.0
         self._threads = ThreadPoolExecutor(256, "inference")  # A ceiling; threads start as needed.
@@ -146,6 +146,8 @@ class Scheduler:
             self._fail(call, error())
 
     def close(self) -> None:
+        """Batches under way still land, and start no others."""
+        self._closed = True
         self._threads.shutdown(wait=False)
 
     def _hold(self, lane: Lane, tokens: int) -> None:
@@ -169,7 +171,7 @@ class Scheduler:
             call.done.set_exception(error)
 
     def _dispatch(self) -> None:
-        while self._turns:
+        while self._turns and not self._closed:
             first = next(iter(self._turns[min(self._turns, key=self._spent.__getitem__)]))
             if first.done.done():  # Cancelled, and its task has yet to notice.
                 self._leave(first)

@@ -82,6 +82,17 @@ async def test_no_second_batch_delays_a_model_that_was_just_served(scheduler):
     await asyncio.gather(*calls)
 
 
+async def test_a_batch_that_lands_after_the_close_starts_no_other(scheduler):
+    runner, errors = Runner("model", []), []
+    asyncio.get_running_loop().set_exception_handler(lambda _, context: errors.append(context))
+    running, waiting = ask(scheduler, runner), ask(scheduler, runner)
+    await asyncio.sleep(0)
+    scheduler.close()
+    await running
+    waiting.cancel()
+    assert (runner.log, errors) == (["model"], [])
+
+
 async def test_a_model_is_not_let_go_while_an_abandoned_batch_runs(scheduler):
     runner = Runner("model", [])
     runner.open.clear()
