@@ -5,7 +5,7 @@ from pydantic_core import to_json
 
 from anaume.api import LoadRequest, ManageRequest, parse_request
 from anaume.errors import ManagementOff
-from anaume.http.body import decode_json, read_body
+from anaume.http.body import read_json
 from anaume.http.keys import Keys
 from anaume.settings import TierSettings
 from model_server.catalog import Catalog
@@ -22,7 +22,7 @@ def add_routes(app: FastAPI, catalog: Catalog, settings: TierSettings) -> None:
 
     async def read(request: Request) -> object:
         check_allowed(request)
-        return decode_json(await read_body(request, lambda _: None), request.headers)
+        return await read_json(request)
 
     @app.get("/admin/models", include_in_schema=False)
     async def models(request: Request) -> Response:

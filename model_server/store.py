@@ -133,9 +133,6 @@ class LoneBundle(Store):
         super().__init__(root)
         self.location = Location(manifest.name, manifest.version, root)
 
-    def scan(self) -> list[Location]:
-        return [self.location]
-
     def find(self, name: str, version: str | None, path: str | None) -> Location:
         if path or name != self.location.name or version not in (None, self.location.version):
             raise UnknownModel(f"This service was given the one bundle {self.location.label}, not a store.")
@@ -143,9 +140,6 @@ class LoneBundle(Store):
 
     def check(self, location: Location) -> None:
         return
-
-    def read_default(self, name: str) -> str | None:
-        return None
 
     def write_default(self, location: Location) -> bool:
         return True
@@ -155,9 +149,6 @@ class Downloads(Store):
     """Where a SageMaker multi-model endpoint puts bundles. It alone says which to load, and under what name."""
 
     has_versions = False
-
-    def scan(self) -> list[Location]:
-        return []
 
     def find(self, name: str, version: str | None, path: str | None) -> Location:
         folder = super().find(name, version, path).folder

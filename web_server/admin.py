@@ -9,7 +9,7 @@ from pydantic import SecretStr
 
 from anaume.api import StoredModel
 from anaume.errors import InvalidRequest, ManagementOff, UnknownModel
-from anaume.http.body import decode_json, read_body
+from anaume.http.body import read_json
 from anaume.http.keys import Keys
 from web_server.forwarding import checked, relay
 from web_server.upstream import Upstream
@@ -52,7 +52,7 @@ class Admin:
 
 
 async def read_object(request: Request) -> dict[str, Any]:
-    content = decode_json(await read_body(request, lambda _: None), request.headers)
+    content = await read_json(request)
     if not isinstance(content, dict):
         raise InvalidRequest("The body must be a JSON object.")
     return content

@@ -93,10 +93,11 @@ def create_app(
     mlflow.add_routes(app, forwarder, check_ready)
     sagemaker.add_routes(app, forwarder, managers, settings.multi_model)
     torchserve.add_routes(app, forwarder)
-    side_apps = {
-        settings.management_port: torchserve_management.create_app(managers),
-        settings.metrics_port: torchserve_metrics.create_app(scrape),
-    }
+    side_apps = {}
+    if settings.management_port:
+        side_apps[settings.management_port] = torchserve_management.create_app(managers)
+    if settings.metrics_port:
+        side_apps[settings.metrics_port] = torchserve_metrics.create_app(scrape)
     # Innermost first.
     if not settings.transform_job:  # Its records wait for room instead.
         app.add_middleware(RefuseEarly, upstream, _MODEL_PATHS)
@@ -106,7 +107,7 @@ def create_app(
     app.add_middleware(
         Direct,
         {dialect.PATH_PREFIXES: dialect.error_response for dialect in (mlflow, torchserve)},
-        {port: (side_app, torchserve.error_response) for port, side_app in side_apps.items() if port},
+        {port: (side_app, torchserve.error_response) for port, side_app in side_apps.items()},
     )
     app.add_middleware(Envelope, "gateway", route_paths(app), registry)
     if settings.cors_origins:

@@ -39,13 +39,17 @@ async def read_body(request: Request, on_chunk: Callable[[int], None]) -> bytes:
     return bytes(body)
 
 
+async def read_json(request: Request) -> Any:
+    return decode_json(await read_body(request, lambda _: None), request.headers)
+
+
 def _check_size(size: int) -> None:
     if size > limits.MAX_BODY_BYTES:
         raise BodyTooLarge(f"The body is over the limit of 6 MiB ({limits.MAX_BODY_BYTES:,} bytes); split the request.")
 
 
 def decode_json(body: bytes, headers: Mapping[str, str]) -> Any:
-    check_json_type(headers)
+    _check_json_type(headers)
     text = decode_text(body, headers)
     if not text.strip():
         raise UnreadableBody('The body is empty; send JSON, such as {"text": "空は[MASK]。"}.')
@@ -66,7 +70,7 @@ def declares_json(headers: Mapping[str, str]) -> bool:
     return media_type(headers).endswith(("/json", "+json"))
 
 
-def check_json_type(headers: Mapping[str, str]) -> None:
+def _check_json_type(headers: Mapping[str, str]) -> None:
     if not declares_json(headers) and (declared := media_type(headers)) not in _DEFAULT_TYPES:
         raise UnsupportedMediaType(f"Content-Type {declared[:60]!r} is not supported; send application/json.")
 
