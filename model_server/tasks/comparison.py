@@ -1,6 +1,7 @@
 """Compares two spellings of one short stretch of text, by the scores of the tokens in which they differ."""
 
 import math
+import re
 from collections.abc import Generator, Sequence
 from typing import NamedTuple
 
@@ -10,12 +11,14 @@ from model_server.tasks.base import Results
 from model_server.tasks.scoring import ScoredText, in_steps
 
 # How many tokens are read on each side of a scored token. A fixed number keeps the cost linear in a text's length.
-CONTEXT = 16
+CONTEXT = 24
 # A wrong character also makes the tokens beside it unlikely, so this many on each side are scored too.
 NEIGHBOURS = 1
 # Between two spellings that both surprise the model, as a rare loanword's do, it mostly prefers the commoner letters.
 # So a gain is scaled down if the new spelling's tokens average a log-probability below minus this.
 _ORDINARY_SURPRISE = 2.5
+# Names and loanwords are seldom written in hiragana, so an edit to or from hiragana keeps its whole gain.
+_HIRAGANA = re.compile("[\u3041-\u309f]")
 
 
 class _Spelling:
@@ -35,6 +38,8 @@ class Comparison(NamedTuple):
     """The tokens that differ come before their neighbours, since they are likelier to settle the matter."""
     head_start: float
     """What the new spelling gains because the old one has unknown characters."""
+    ordinary_surprise: float
+    """The most that the new spelling may surprise the model before its gain is scaled down."""
 
 
 def compare(model: Model, old_text: str, new_text: str) -> Comparison | None:
@@ -49,7 +54,9 @@ def compare(model: Model, old_text: str, new_text: str) -> Comparison | None:
     # For the same reason, each unknown character of the old spelling counts as a guess among the whole vocabulary.
     unknown_chars = sum(len(old.tokens[index][1]) for index in old_range)
     head_start = unknown_chars * math.log(model.manifest.vocabulary_size)
-    return Comparison(_passes(old, old_range), _passes(new, new_range), head_start)
+    new_passes = _passes(new, new_range)
+    ordinary = math.inf if _changes_hiragana(old_text, new_text) else _ORDINARY_SURPRISE * max(1, len(new_passes))
+    return Comparison(_passes(old, old_range), new_passes, head_start, ordinary)
 
 
 def gains_above(
@@ -66,8 +73,7 @@ def gains_above(
 
     def gain(index: int) -> float:
         """`old` and `new` are surprises, which are log-probabilities negated."""
-        ordinary = _ORDINARY_SURPRISE * max(1, len(comparisons[index].new))
-        return (old[index] - new[index]) / max(1, new[index] / ordinary)
+        return (old[index] - new[index]) / max(1, new[index] / comparisons[index].ordinary_surprise)
 
     for place in range(max((len(one.new) for one in comparisons), default=0)):
         hopeful = (index for index, one in enumerate(comparisons) if place < len(one.new) and gain(index) > threshold)
@@ -75,6 +81,10 @@ def gains_above(
         for index, score in next_scores.items():
             new[index] -= float(score.named[0])
     return {index: gain(index) for index in range(len(comparisons)) if gain(index) > threshold}
+
+
+def _changes_hiragana(old_text: str, new_text: str) -> bool:
+    return _HIRAGANA.findall(old_text) != _HIRAGANA.findall(new_text)
 
 
 def _common_length(first: Sequence[object], second: Sequence[object]) -> int:

@@ -40,11 +40,14 @@ def test_only_the_listed_corrections_change_the_text(bundle, kind):
     assert max(made) > 1
 
 
-def test_the_gain_is_the_change_in_the_scores_of_the_token_and_its_neighbours(bundle, checkpoint):
-    kanji = "".join(dict.fromkeys(each for each in "".join(SENTENCES) if "一" <= each <= "龥"))
-    texts = [kanji[:20] + each + kanji[22:42] for each in kanji[20:22]]
-    worse, better = sorted((sum(token_scores(checkpoint("bert"), text, context=16)[19:22]), text) for text in texts)
-    gain, groups = (better[0] - worse[0]) / max(1, better[0] / (3 * -2.5)), [list(kanji[20:22])]
+@pytest.mark.parametrize(("group", "is_scaled"), [("雨町", True), ("雨の", False)])
+def test_the_gain_is_the_change_in_the_scores_of_the_token_and_its_neighbours(bundle, checkpoint, group, is_scaled):
+    kanji = "".join(dict.fromkeys(each for each in "".join(SENTENCES) if "一" <= each <= "龥" and each not in group))
+    texts = [(kanji * 2)[:28] + each + (kanji[::-1] * 2)[:28] for each in group]
+    worse, better = sorted((sum(token_scores(checkpoint("bert"), text, context=24)[27:30]), text) for text in texts)
+    scale, groups = better[0] / (3 * -2.5), [list(group)]
+    assert scale > 1
+    gain = (better[0] - worse[0]) / (scale if is_scaled else 1)
     requests = [
         correct(worse[1], groups, gain - 0.001),
         correct(worse[1], groups, gain + 0.001),
