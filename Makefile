@@ -3,6 +3,7 @@ PYTHON310 ?= python3.10
 VENV ?= .venv
 BIN := $(VENV)/bin
 INSTALLED := $(VENV)/.installed
+RUNNABLE := $(VENV)/.runnable
 
 .DEFAULT_GOAL := help
 .PHONY: help install run test test-py310 lint format chaos bench agreement homophones tasks soak fairness pins clean
@@ -12,13 +13,20 @@ help: ## List the targets
 
 install: $(INSTALLED) ## Make .venv with the pinned versions
 
-$(INSTALLED): pyproject.toml constraints.txt
+$(BIN)/pip:
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "The pinned versions need Python 3.11 or newer: make PYTHON=python3.11 $(MAKECMDGOALS)")'
 	$(PYTHON) -m venv $(VENV)
+
+$(INSTALLED): pyproject.toml constraints.txt | $(BIN)/pip
 	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[dev]'
+	@touch $@ $(RUNNABLE)
+
+$(RUNNABLE): pyproject.toml constraints.txt | $(BIN)/pip
+	scripts/cpu_torch.sh $(BIN)/pip
+	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[gateway,trace,otel]'
 	@touch $@
 
-run: $(INSTALLED) ## Trace if needed, and serve on port 8080 [MODEL=name or folder] [TRACE_FLAGS=…]
+run: $(RUNNABLE) ## Trace if needed, and serve on port 8080 [MODEL=name or folder] [TRACE_FLAGS=…]
 	@exec scripts/run.sh $(BIN)/anaume "$(MODEL)" $(TRACE_FLAGS)
 
 test: $(INSTALLED) ## Run the tests [ARGS=pytest's]
@@ -55,6 +63,10 @@ bench: $(INSTALLED) ## Compare with other servers [ARGS=--corpus FILE …]
 .PHONY: bench-batch
 bench-batch: $(INSTALLED) ## Compare `anaume batch` with the service, and measure how it scales [ARGS=--corpus FILE …]
 	$(BIN)/python -m benchmarks.batch $(ARGS)
+
+.PHONY: bench-gpu
+bench-gpu: $(INSTALLED) ## Compare with the pipeline on a CUDA device, in fp32 and fp16 [ARGS=--corpus FILE …]
+	$(BIN)/python -m benchmarks.gpu $(ARGS)
 
 .PHONY: bench-long
 bench-long: $(INSTALLED) ## Measure the time and memory of one long text [ARGS=--model … --tokens …]

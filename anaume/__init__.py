@@ -1,4 +1,4 @@
-"""anaume's Python client and the types of its answers. Modules below this one are internal."""
+"""anaume's Python clients and the types of their answers. Modules below this one are internal."""
 
 from importlib import import_module
 from importlib.metadata import version
@@ -10,7 +10,9 @@ if TYPE_CHECKING:
     from anaume.api.rank import RankAnswer, Ranked
     from anaume.api.score import Alternative, ScoreAnswer, ScoredToken
     from anaume.api.service import Info, ModelInfo, Token
-    from anaume.client import AsyncClient, Client, ServiceError
+    from anaume.client.local import LocalModel, load
+    from anaume.client.remote import AsyncClient, Client
+    from anaume.errors import ServiceError
 
 __all__ = [
     "Alternative",
@@ -22,6 +24,7 @@ __all__ = [
     "Fill",
     "FillAnswer",
     "Info",
+    "LocalModel",
     "Mask",
     "ModelInfo",
     "RankAnswer",
@@ -31,6 +34,7 @@ __all__ = [
     "ServiceError",
     "Token",
     "__version__",
+    "load",
 ]
 __version__ = version("anaume")
 
@@ -40,6 +44,9 @@ if not TYPE_CHECKING:
         """Imports on first use, so that `anaume --help` need not."""
         if name not in __all__:
             raise AttributeError(f"module 'anaume' has no attribute {name!r}")
-        homes = ("api.fill", "api.score", "api.rank", "api.correct", "api.service", "client")
+        homes = ("api.fill", "api.score", "api.rank", "api.correct", "api.service", "client.remote", "client.local")
         modules = (import_module(f"anaume.{home}") for home in homes)
         return next(getattr(module, name) for module in modules if hasattr(module, name))
+
+    def __dir__() -> list[str]:
+        return __all__

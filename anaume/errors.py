@@ -2,12 +2,25 @@
 
 import math
 from collections.abc import Mapping
+from typing import Any
 
 
 class AnaumeError(Exception):
     """A failure that the user can act on, shown without a traceback."""
 
     exit_code = 1
+
+
+class ServiceError(AnaumeError):
+    """A client's call failed. `status` is None unless the request was refused."""
+
+    def __init__(
+        self, message: str, status: int | None = None, code: str = "unreachable", request_id: str = ""
+    ) -> None:
+        super().__init__(message)
+        self.status, self.code, self.request_id = status, code, request_id
+        self.answers: list[Any] = []
+        """What `fill_many` or its like had finished before the failure, for the first so many requests."""
 
 
 class BundleError(AnaumeError):

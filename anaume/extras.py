@@ -16,7 +16,7 @@ def needs_extra(extra: str, purpose: str) -> Iterator[None]:
     except ModuleNotFoundError as error:
         raise AnaumeError(
             f"{purpose} needs the '{extra}' extra, and the module '{error.name}' is missing. "
-            f"In a checkout of anaume, run: pip install '.[{extra}]'"
+            f"Add it to this installation with: pip install 'anaume[{extra}]'"
         ) from error
 
 

@@ -23,6 +23,8 @@ from anaume.keys_file import NamedKey, read_keys_file
 
 # The longest that a Batch Transform job can be told to wait for an answer.
 _TRANSFORM_SECONDS = 3600
+# A GPU takes about as long over a batch that is this many times larger.
+_GPU_SCALE = 8
 
 
 def _split(value: Any) -> Any:
@@ -150,11 +152,20 @@ class EngineSettings(BaseSettings):
     cache_size: Annotated[int, Field(ge=0)] = 10_000
     hang_timeout: Seconds = 30
 
+    @model_validator(mode="after")
+    def _scale_for_a_gpu(self) -> "EngineSettings":
+        for name in {"batch_tokens", "queue_tokens"} - self.model_fields_set if self.device != "cpu" else ():
+            setattr(self, name, _GPU_SCALE * getattr(self, name))
+        return self
 
-class ModelServerSettings(TierSettings, EngineSettings):
-    port: Port = Field(8000, validation_alias="PORT")
+
+class StoreSettings(EngineSettings):
     default_model: str | None = None
     memory_budget: Annotated[ByteSize, Field(ge=1)] | None = None
+
+
+class ModelServerSettings(TierSettings, StoreSettings):
+    port: Port = Field(8000, validation_alias="PORT")
 
 
 S = TypeVar("S", bound=BaseSettings)

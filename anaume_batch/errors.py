@@ -13,6 +13,10 @@ class BatchError(AnaumeError):
     """The job cannot start or go on. The parts that it has saved are kept."""
 
 
+class NoTextColumn(BatchError):
+    pass
+
+
 class BackendStuck(BatchError):
     """A thread is stuck in the model, so the process must exit without waiting for its threads."""
 

@@ -8,9 +8,9 @@ from contextlib import closing
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from anaume.bundle.manifest import read_manifest
 from anaume.extras import needs_extra
-from anaume.settings import EngineSettings
+from anaume.settings import StoreSettings
+from anaume_batch.models import checksum_of, is_store
 from anaume_batch.options import Options
 from anaume_batch.progress import Progress
 from anaume_batch.readers.fields import note_on_missing_flag
@@ -20,7 +20,8 @@ from anaume_batch.readers.parts import InputIndex, split_into_parts
 from anaume_batch.resume import Identity, JobFolder
 from anaume_batch.runners.worker import WorkerConfig, answer_locally
 from anaume_batch.storage import StoragePath, parse_path
-from anaume_batch.writers.formats import Writer, writer_for
+from anaume_batch.writers.base import Writer
+from anaume_batch.writers.formats import writer_for
 from anaume_batch.writers.results import AnsweredPart, ErrorCount
 from anaume_batch.writers.stdout import StandardOutput
 
@@ -46,16 +47,14 @@ class JobSummary:
 
 
 def run_job(
-    input_: str, output: str, model: Path, options: Options, settings: EngineSettings, force: bool, ray: str | None
+    input_: str, output: str, model: Path, options: Options, settings: StoreSettings, force: bool, ray: str | None
 ) -> JobSummary:
     started, progress = time.monotonic(), Progress()
-    options = replace(options, encoding=options.encoding and checked_encoding(options.encoding))
+    options = replace(
+        options, encoding=options.encoding and checked_encoding(options.encoding), has_store=is_store(model)
+    )
     config = WorkerConfig(
-        model.absolute(),
-        read_manifest(model, check_files=False).checksum,
-        settings,
-        options,
-        writer_for(output, options),
+        model.absolute(), checksum_of(model, settings), settings, options, writer_for(output, options)
     )
     destination = None if output == "-" else parse_path(output)
     if destination and destination.is_local:
@@ -86,7 +85,7 @@ def run_job(
                         for part in parts:
                             sink.save(part)
                 progress.start("Writing the output")
-                errors = sink.finish(header, len(index.sizes))
+                errors = sink.finish(lambda rows: config.writer.join(rows, index.parts_except(())), len(index.sizes))
     return JobSummary(
         output if destination else "Standard output", records, earlier, errors, time.monotonic() - started
     )

@@ -17,6 +17,9 @@ class Options:
     task: TaskName = "fill"
     defaults: dict[str, Any] = field(default_factory=dict)
     """Request fields, for the records that do not have them."""
+    sheet: str | None = None
+    has_store: bool = False
+    """Whether --model is a store. A table's `model` column then selects a model, as that field always does in JSON."""
 
     @property
     def text_field(self) -> str:
@@ -30,6 +33,8 @@ class Options:
     def stored(self) -> dict[str, Any]:
         """As job.json has them. A plain fill has just the four keys that it always had, so that saved jobs resume."""
         stored = {"format": self.format, "encoding": self.encoding, "text_column": self.text_column} | self.defaults
+        if self.sheet is not None:
+            stored["sheet"] = self.sheet
         if "confusions" in stored:
             stored["confusions"] = hashlib.sha256(json.dumps(stored["confusions"]).encode()).hexdigest()
         return stored if self.task == "fill" else stored | {"task": self.task}

@@ -7,7 +7,7 @@ import json
 import os
 import re
 import shutil
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext, suppress
 from pathlib import Path
 from typing import Any
@@ -82,16 +82,21 @@ class JobFolder:
         with io_errors(f"save a part in {self._folder}"), self._part(part.number).writing(self._folder) as file:
             file.write(json.dumps(head).encode() + b"\n" + part.content)
 
-    def finish(self, header: bytes, parts: int) -> ErrorCount:
-        summary, digest = OutputSummary(), hashlib.sha256(header)
+    def finish(self, join: Callable[[Iterator[bytes]], Iterator[bytes]], parts: int) -> ErrorCount:
+        """`join` makes the output from the parts' contents."""
+        summary, digest = OutputSummary(), hashlib.sha256()
+
+        def contents() -> Iterator[bytes]:
+            for part in map(self._load, range(parts)):
+                summary.add(part)
+                yield part.content
+
         with io_errors(f"write {self._output}"):
             with self._output.writing(self._folder) as file:
                 with self._zipping(file, "wb") as content:
-                    content.write(header)
-                    for part in map(self._load, range(parts)):
-                        content.write(part.content)
-                        digest.update(part.content)
-                        summary.add(part)
+                    for chunk in join(contents()):
+                        content.write(chunk)
+                        digest.update(chunk)
                 self._check_may_write()
                 # Save the digest before the output appears, so that after a kill the next run recognizes the output.
                 summary.sha256 = digest.hexdigest()

@@ -3,8 +3,7 @@
 import os
 import signal
 import sys
-from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
@@ -15,6 +14,9 @@ from anaume_batch.errors import RESUME_HINT, BackendStuck
 from anaume_batch.options import Format, Options, TaskName
 from anaume_batch.sagemaker import leave_exit_message
 from anaume_cli import flags
+
+if TYPE_CHECKING:
+    from tracing.options import TraceOptions
 
 EXIT_BAD_RECORDS = 4
 
@@ -34,8 +36,10 @@ def batch(
         str,
         typer.Argument(metavar="INPUT", help="A file, a folder or a SageMaker manifest, here or in s3://; or -."),
     ],
-    output: Annotated[str, typer.Argument(metavar="OUTPUT", help="A .jsonl or .csv file, here or in s3://; or -.")],
-    model: Annotated[Path, typer.Option(help="A folder written by 'anaume trace'.")] = Path("/opt/ml/model"),
+    output: Annotated[
+        str, typer.Argument(metavar="OUTPUT", help="A .jsonl, .csv, .xlsx or .parquet file, here or in s3://; or -.")
+    ],
+    model: Annotated[str, typer.Option(help=flags.MODEL_HELP)] = "/opt/ml/model",
     task: Annotated[TaskName, typer.Option(help="What to do with each record.")] = "fill",
     top_k: Annotated[
         int | None,
@@ -61,6 +65,10 @@ def batch(
             show_default="text, or texts for rank",
         ),
     ] = None,
+    sheet: Annotated[
+        str | None,
+        typer.Option(help="A workbook's sheet, by name or by position from 1.", show_default="the one with the texts"),
+    ] = None,
     format_: Annotated[
         Format | None, typer.Option("--format", help="The input's format.", show_default="by name and content")
     ] = None,
@@ -69,6 +77,8 @@ def batch(
     ] = None,
     force: Annotated[bool, typer.Option("--force", help="Replace another job's output or saved parts.")] = False,
     ray: Annotated[str | None, typer.Option(metavar="ADDRESS", help="Run on this Ray cluster, or 'auto'.")] = None,
+    *,
+    tracing: "TraceOptions",
 ) -> None:
     """Fill, score, rank or correct a whole file, with no server. The same command resumes a job that was stopped.
 
@@ -77,7 +87,8 @@ def batch(
     try:
         for number in (signal.SIGTERM, signal.SIGINT):
             signal.signal(number, _stop)
-        from anaume.settings import EngineSettings, load_settings
+        from anaume.settings import StoreSettings, load_settings
+        from tracing.cache import servable
 
         with needs_extra("onnx", "'anaume batch'"):
             from anaume_batch.job import run_job
@@ -95,8 +106,10 @@ def batch(
         _check_defaults(task, defaults)
         if text_column is None:
             text_column = "texts" if task == "rank" else "text"
-        options = Options(format_, encoding, text_column, task, defaults)
-        summary = run_job(input_, output, model, options, load_settings(EngineSettings), force, ray)
+        options = Options(format_, encoding, text_column, task, defaults, sheet)
+        settings = load_settings(StoreSettings)
+        with servable(model, tracing, settings.device) as folder:
+            summary = run_job(input_, output, folder, options, settings, force, ray)
     except _Stopped as stop:
         hint = "" if output == "-" else f" {RESUME_HINT}"
         _report(f"Stopped by {stop.signal.name}.{hint}")

@@ -5,6 +5,8 @@ from typing import Annotated, Any, Literal
 
 import typer
 
+MODEL_HELP = "A bundle or a store, or else a Hub name or a checkpoint, which is traced once into $ANAUME_HOME."
+
 Method = Annotated[
     Literal["original", "word-l2r"] | None,
     typer.Option(help="word-l2r also hides the later tokens of a word.", show_default="original"),

@@ -2,23 +2,40 @@
 
 import signal
 import sys
+from collections.abc import Callable
+from dataclasses import replace
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 import anaume
 from anaume.errors import AnaumeError
 from anaume.extras import needs_extra
-from anaume_cli import calls
+from anaume_cli import calls, flags
 from anaume_cli.batch import batch
+from anaume_cli.trace_flags import with_trace_flags
 
-app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
+if TYPE_CHECKING:
+    from tracing.options import TraceOptions
+
+app = typer.Typer(
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,  # Rich's tables leave little room for the text, and put <bool> after each switch.
+    context_settings={"help_option_names": ["-h", "--help"]},
+    epilog="\b\nExample:\n  anaume serve google-bert/bert-base-cased",
+)
 
 _MODELS_HELP = "A bundle, or a store: a folder of NAME/VERSION/ bundles."
 Bundle = Annotated[Path, typer.Argument(help="A folder written by 'anaume trace'.")]
 Host = Annotated[str | None, typer.Option(help="The address to listen on.", show_default="$HOST or 127.0.0.1")]
 GatewayPort = Annotated[int | None, typer.Option(help="The gateway's port.", show_default="$PORT or 8080")]
+
+
+def _command(example: str) -> Callable[[Callable[..., None]], Callable[..., None]]:
+    return app.command(epilog=f"\b\nExample:\n  anaume {example}")  # \b keeps the lines from being wrapped.
 
 
 def _show_version(asked: bool) -> None:
@@ -41,57 +58,38 @@ def _root(
     """Fill in blanks, and score, rank and correct texts, with a BERT masked language model."""
 
 
-@app.command()
+@_command("trace google-bert/bert-base-cased --out bundles/cased")
+@with_trace_flags
 def trace(
     source: Annotated[
         str, typer.Argument(help="A Hugging Face Hub name, a folder, a TorchServe .mar, or MLflow's models:/ URI.")
     ],
-    out: Annotated[Path, typer.Option(help="The bundle's folder.")],
-    revision: Annotated[str | None, typer.Option(help="The Hub branch, tag or commit.")] = None,
-    tokenizer: Annotated[
-        str | None,
-        typer.Option(
-            metavar="SOURCE", help="A Hub name or a folder to take the tokenizer from.", show_default="SOURCE's own"
-        ),
-    ] = None,
-    target: Annotated[
-        Literal["onnx", "torchscript", "inf1", "inf2"], typer.Option(help="The runtime to build for.")
-    ] = "onnx",
-    precision: Annotated[Literal["fp32", "int8"], typer.Option(help="int8 is faster, and nearly as exact.")] = "fp32",
-    calibration: Annotated[
-        Path | None, typer.Option(help="For int8: sentences like your requests, one a line.", show_default="built in")
-    ] = None,
-    shapes: Annotated[
-        str | None,
-        typer.Option(help="For inf1 and inf2: the ROWSxLENGTH to compile.", show_default="1x128,4x128,1x512"),
-    ] = None,
-    max_tokens: Annotated[
-        int | None,
-        typer.Option(help="The most tokens to read at once.", show_default="the model's limit, or 2048 for ModernBERT"),
-    ] = None,
-    mecab_dictionary: Annotated[
-        Literal["ipadic", "unidic-lite"] | None,
-        typer.Option(help="The dictionary that a MeCab model was trained with."),
-    ] = None,
-    name: Annotated[str | None, typer.Option(help="The model's name.", show_default="the source's")] = None,
-    version: Annotated[str | None, typer.Option(help="The model's version.", show_default="the source's, or 1")] = None,
+    out: Annotated[Path | None, typer.Option(help="The bundle's folder.", show_default="in $ANAUME_HOME")] = None,
     force: Annotated[bool, typer.Option("--force", help="Replace a bundle already at --out.")] = False,
+    *,
+    tracing: "TraceOptions",
 ) -> None:
     """Build a verified bundle from a checkpoint."""
-    from anaume_cli.report import Steps, print_traced
+    from anaume_cli.report import print_traced
+    from tracing.steps import Steps
 
     _unwind_on_sigterm()
     steps = Steps()
+    if out is None:
+        from anaume.bundle.manifest import read_manifest
+        from anaume.settings import EngineSettings, load_settings
+        from tracing.cache import servable
+
+        with servable(source, tracing, load_settings(EngineSettings).device) as folder:
+            print_traced(read_manifest(folder, check_files=False), folder, steps.elapsed)
+        return
     with needs_extra("trace", "'anaume trace'"):
-        from tracing.trace import TraceOptions, trace
+        from tracing.trace import trace
 
-    options = TraceOptions(
-        revision, target, precision, mecab_dictionary, name, version, force, shapes, calibration, tokenizer, max_tokens
-    )
-    print_traced(trace(source, out, options, steps.start), out, steps.elapsed)
+    print_traced(trace(source, out, replace(tracing, replace=force), steps.start), out, steps.elapsed)
 
 
-@app.command()
+@_command("pack bundles/cased --out model.tar.gz")
 def pack(
     source: Annotated[Path, typer.Argument(metavar="BUNDLE_OR_STORE", help="A bundle, or a folder of NAME/VERSION/.")],
     out: Annotated[Path, typer.Option(help="The archive.")] = Path("model.tar.gz"),
@@ -107,7 +105,7 @@ def pack(
     print_rows(rows | ({"Left out": ", ".join(packed.left_out)} if packed.left_out else {}))
 
 
-@app.command()
+@_command("verify bundles/cased")
 def verify(
     bundle: Bundle = Path("/opt/ml/model"),
     seconds: Annotated[float, typer.Option(help="How long the speed test runs.", min=0, max=3600)] = 10,
@@ -128,28 +126,36 @@ def verify(
     print_speed(measure_speed(model, settings, seconds))
 
 
-@app.command()
+@_command("serve google-bert/bert-base-cased")
+@with_trace_flags
 def serve(
-    models: Annotated[Path | None, typer.Argument(help=_MODELS_HELP, show_default="/opt/ml/model")] = None,
+    model: Annotated[str | None, typer.Argument(help=flags.MODEL_HELP, show_default="/opt/ml/model")] = None,
     host: Host = None,
     port: GatewayPort = None,
     model_port: Annotated[
         int | None, typer.Option(help="The model server's port.", min=1, max=65535, show_default="8000")
     ] = None,
+    *,
+    tracing: "TraceOptions",
 ) -> None:
     """Run the gateway and the model server, and restart the model server if it dies."""
-    from anaume.settings import GatewaySettings, SageMakerPorts, load_settings
+    from anaume.settings import EngineSettings, GatewaySettings, SageMakerPorts, load_settings
+    from tracing.cache import servable
 
     with needs_extra("gateway", "'anaume serve'"):
-        from anaume_cli.supervisor import choose_model_port, supervise
+        from anaume_cli.supervisor import check_ports, choose_model_port, supervise
 
     sagemaker = load_settings(SageMakerPorts)
     settings = load_settings(GatewaySettings, host=host, port=sagemaker.port if port is None else port)
-    models = models or Path("/opt/ml/models" if settings.multi_model else "/opt/ml/model")
-    supervise(models, settings, model_port or choose_model_port(settings, sagemaker.safe_range))
+    model_port = model_port or choose_model_port(settings, sagemaker.safe_range)
+    check_ports(settings, model_port)  # Before the wait for a trace.
+    _unwind_on_sigterm()
+    model = model or ("/opt/ml/models" if settings.multi_model else "/opt/ml/model")
+    with servable(model, tracing, load_settings(EngineSettings).device) as folder:
+        supervise(folder, settings, model_port)
 
 
-@app.command()
+@_command("model-server bundles/cased --port 8000")
 def model_server(
     models: Annotated[Path, typer.Argument(help=_MODELS_HELP)],
     host: Host = None,
@@ -164,7 +170,7 @@ def model_server(
     run(models, load_settings(ModelServerSettings, host=host, port=port))
 
 
-@app.command()
+@_command("gateway --port 8080")
 def gateway(host: Host = None, port: GatewayPort = None) -> None:
     """Run the gateway alone, in front of the model server at $ENDPOINT_URL."""
     from anaume.settings import GatewaySettings, load_settings
@@ -175,8 +181,11 @@ def gateway(host: Host = None, port: GatewayPort = None) -> None:
     run(load_settings(GatewaySettings, host=host, port=port))
 
 
-for command in (calls.fill, calls.score, calls.rank, calls.correct, batch):
-    app.command()(command)
+_command("fill 'Paris is the [MASK] of France.'")(calls.fill)
+_command("score 'Paris is the capital of Spain.' --top-k 3")(calls.score)
+_command("rank '犬が走る。' '太が走る。'")(calls.rank)
+_command("correct 'コ一ヒーを飲む'")(calls.correct)
+_command("batch sentences.xlsx answers.xlsx --model google-bert/bert-base-cased")(with_trace_flags(batch))
 
 
 def main() -> None:

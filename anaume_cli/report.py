@@ -1,7 +1,6 @@
 """What the commands that work on bundles print for people."""
 
 import shlex
-import time
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -14,20 +13,6 @@ from anaume.bundle.manifest import Manifest, Verification
 
 if TYPE_CHECKING:
     from model_server.speed_test import Speed
-
-
-class Steps:
-    """A line on standard error for each step. Not a spinner, which would fight the download bars."""
-
-    def __init__(self) -> None:
-        self._console, self._started = Console(stderr=True, soft_wrap=True), time.monotonic()
-
-    @property
-    def elapsed(self) -> float:
-        return time.monotonic() - self._started
-
-    def start(self, step: str) -> None:
-        self._console.print(Text.assemble((f"{self.elapsed:4.0f} s  ", "dim"), step))
 
 
 def print_rows(rows: dict[str, str]) -> None:

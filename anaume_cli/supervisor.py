@@ -147,14 +147,18 @@ class _Supervisor:
         self._start_model_server()
 
 
-def supervise(models: Path, settings: GatewaySettings, model_port: int) -> None:
-    configure_logging("supervisor", settings)
+def check_ports(settings: GatewaySettings, model_port: int) -> None:
     if model_port in settings.ports:
         raise AnaumeError(f"Both servers are set to port {model_port}; change '--port' or '--model-port'.")
     # Otherwise another service on one of these ports could pass for a ready tier.
     for port in settings.ports:
         bind(settings.host, port).close()
     bind(_LOOPBACK, model_port).close()
+
+
+def supervise(models: Path, settings: GatewaySettings, model_port: int) -> None:
+    configure_logging("supervisor", settings)
+    check_ports(settings, model_port)
     supervisor = _Supervisor(models, settings, model_port)
     try:
         with httpx.Client(timeout=1, trust_env=False, verify=False) as client:  # Plain HTTP: load no CAs.

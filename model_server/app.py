@@ -7,7 +7,6 @@ from urllib.parse import unquote
 from fastapi import FastAPI, Request, Response
 from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 
-import anaume
 from anaume.api.service import Info
 from anaume.callers import current_caller
 from anaume.http.app import create_base_app, route_paths
@@ -28,7 +27,6 @@ from anaume.settings import TierSettings
 from model_server import admin
 from model_server.caller_header import TakeCaller
 from model_server.engine import Body, Engine
-from model_server.registry.visible import visible
 from model_server.scheduling.admission import Full
 from model_server.scheduling.reservation import Terms
 
@@ -79,10 +77,7 @@ def create_app(engine: Engine, settings: TierSettings, on_stuck: Callable[[], No
 
     @app.get("/info", response_model=Info, summary="What is being served")
     async def info() -> Response:
-        caller = current_caller.get()
-        models = [model.info() for model in engine.registry.models if caller.may_use(*model.id)]
-        available = [str(entry.bundle.id) for entry in visible(engine.registry, caller)]
-        return json_response(Info(version=anaume.__version__, models=models, available=available))
+        return json_response(engine.info(current_caller.get()))
 
     @app.get("/metrics", include_in_schema=False)
     async def metrics() -> Response:

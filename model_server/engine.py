@@ -11,8 +11,10 @@ from typing import NamedTuple
 from pydantic import BaseModel
 from pydantic_core import to_json
 
+import anaume
 from anaume.api.requests import TokenizeRequest, check_array_length, parse_request
-from anaume.callers import Caller
+from anaume.api.service import Info
+from anaume.callers import UNNAMED, Caller
 from anaume.errors import ApiError, Unavailable
 from anaume.settings import EngineSettings
 from model_server.costing import Costing
@@ -21,7 +23,7 @@ from model_server.metrics import Metrics
 from model_server.model import Model
 from model_server.registry.entry import Entry
 from model_server.registry.registry import Registry
-from model_server.registry.visible import find_for
+from model_server.registry.visible import find_for, visible
 from model_server.scheduling.cache import Cache
 from model_server.scheduling.pacing import Pacer
 from model_server.scheduling.packing import Pass
@@ -78,6 +80,7 @@ class Engine:
         self.metrics.queue_tokens.set_function(lambda: self.scheduler.loads.tokens)
         self.metrics.backlog.set_function(lambda: self.scheduler.admission.backlog_seconds)
         self.metrics.loaded.set_function(lambda: len(self.registry.models))
+        self.metrics.fallbacks.set_function(lambda: sum(bool(model.fallback) for model in self.registry.models))
 
     @asynccontextmanager
     async def running(self, on_stuck: Callable[[], None] = lambda: None) -> AsyncIterator[None]:
@@ -123,6 +126,11 @@ class Engine:
                 return await self._costing.tokenize_only(
                     reservation, model, size, lambda: to_json(list_tokens(model.tokenizer, request.text))
                 )
+
+    def info(self, caller: Caller = UNNAMED) -> Info:
+        models = [model.info() for model in self.registry.models if caller.may_use(*model.id)]
+        available = [str(entry.bundle.id) for entry in visible(self.registry, caller)]
+        return Info(version=anaume.__version__, models=models, available=available)
 
     def check_ready(self) -> None:
         self._check_not_hung()

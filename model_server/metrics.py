@@ -32,6 +32,9 @@ class Metrics:
             }.items()
         ]
         self.loaded = Gauge("anaume_model_loaded", "Models in memory.", registry=registry)
+        self.fallbacks = Gauge(
+            "anaume_model_cpu_fallbacks", "Inferentia models that run on the CPU.", registry=registry
+        )
         self.queue_seconds = histogram("queue_seconds", "A request's wait for the model.", LATENCY_BUCKETS)
         self._batch_seconds = histogram("batch_seconds", "Time to run a batch.", LATENCY_BUCKETS)
         self._batch_tokens = histogram(

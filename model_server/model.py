@@ -26,7 +26,7 @@ class Model:
     def __init__(
         self, folder: Path, manifest: Manifest, backend: Backend, settings: EngineSettings, fallback: str | None = None
     ) -> None:
-        self._fallback = fallback
+        self.fallback = fallback
         self.id = ModelId(manifest.name, manifest.version)
         """What requests call it. In a store, its folders' names replace the manifest's."""
         self.cache_prefix = uuid.uuid4().bytes
@@ -118,7 +118,7 @@ class Model:
             precision=self.backend.precision,
             backend=self.backend.name,
             device=self.backend.device,
-            fallback=self._fallback,
+            fallback=self.fallback,
             threads=self._settings.threads,
             mask_token=manifest.tokenizer.mask_token,
             mecab_dictionary=manifest.tokenizer.mecab.dictionary if manifest.tokenizer.mecab else None,

@@ -14,7 +14,7 @@ from model_server.text.tokenizer import Tokenizer
 
 # The tolerance is on logarithms, so that small probabilities are bound as tightly as large ones.
 LOG_TOLERANCE = 2e-3
-# BF16 and int8 move a few scores a long way, so only their median error is bound. A broken run moves every score.
+# FP16, BF16 and int8 move a few scores a long way, so only their median error is bound. A broken run moves every score.
 _ROUNDED_LOG_TOLERANCE = 0.25
 _START_UP_TOKENS = 256
 # This is the most that a backend may answer from its shortlist.

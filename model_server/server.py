@@ -22,7 +22,7 @@ from anaume.logs import configure_logging
 from anaume.settings import ModelServerSettings
 from model_server.app import create_app
 from model_server.engine import Engine
-from model_server.model import Model
+from model_server.registry.opening import open_bundle_or_store
 from model_server.registry.registry import Registry
 from model_server.registry.routing import SUPERVISED, RoutingFile
 from model_server.registry.stores import MultiModelFolder
@@ -50,15 +50,7 @@ def open_registry(root: Path, settings: ModelServerSettings) -> Registry:
     """`root` is a bundle, a store, or the folder of a multi-model endpoint."""
     if settings.multi_model:
         return _empty_registry(root, settings, None)
-    is_bundle = os.path.lexists(root / MANIFEST_FILE)
-    bundles = [] if is_bundle else Store(root).scan()
-    may_start_empty = settings.admin_key and not is_bundle and os.access(root, os.X_OK)
-    if not (bundles or may_start_empty):
-        return Registry.of(Model.load(root, settings), settings)
-    names = {bundle.id.name for bundle in bundles}
-    registry = _empty_registry(root, settings, settings.default_model or (min(names) if len(names) == 1 else None))
-    registry.start(bundles)
-    return registry
+    return open_bundle_or_store(root, settings, may_be_empty=bool(settings.admin_key))
 
 
 def _resume_registry(root: Path, settings: ModelServerSettings, routing_file: RoutingFile) -> Registry | None:

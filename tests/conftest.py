@@ -20,6 +20,12 @@ settings.register_profile("seeded", derandomize=True, deadline=None, database=No
 settings.load_profile("seeded")
 
 
+@pytest.fixture(scope="session", autouse=True)
+def _own_cache(tmp_path_factory):
+    """Otherwise tests would leave bundles in the user's cache folder."""
+    os.environ["ANAUME_HOME"] = str(tmp_path_factory.mktemp("home"))
+
+
 @pytest.fixture(scope="session")
 def checkpoint(tmp_path_factory):
     """A small checkpoint of the given kind, made once. Copy it before changing it."""

@@ -51,4 +51,4 @@ def test_a_missing_extra_is_named(installed, bundle, tmp_path, missing, command,
     env = os.environ | {"PYTHONPATH": str(tmp_path), "PORT": str(free_port())}
     result = subprocess.run([installed, *arguments], env=env, capture_output=True, text=True, timeout=120)
     assert result.returncode == 1
-    assert f"pip install '.[{extra}]'" in result.stderr
+    assert f"pip install 'anaume[{extra}]'" in result.stderr

@@ -14,7 +14,7 @@ import pytest
 import torch
 
 from anaume.bundle.manifest import read_manifest
-from anaume.errors import AnaumeError
+from anaume.errors import AnaumeError, NoAccelerator
 from model_server.backends.neuron import NeuronBackend
 from model_server.backends.neuron_sdk import visible_cores
 from model_server.scheduling.packing import Packer, Pass
@@ -111,12 +111,30 @@ def test_without_sdk_or_device_it_falls_back_and_says_so(anaume, compiled, check
         (info,) = service.client.get("/info").json()["models"]
         answer = service.client.post("/invocations", json={"text": TEXTS[0]}).json()
         assert "Falling back to the CPU" in service.output
+        assert "\nanaume_model_cpu_fallbacks 1.0\n" in service.client.get("/metrics").text
     assert_same(answer, expected(checkpoint("ipadic"), TEXTS[0]))
     assert (info["target"], info["backend"], info["precision"]) == ("inf1", "torchscript", "fp32")
     assert cause in info["fallback"]
     required = env | {"ANAUME_REQUIRE_ACCELERATOR": "1", "PORT": str(free_port())}
     for result in (anaume("model-server", compiled("inf1"), env=required), anaume("verify", compiled("inf1"), env=env)):
         assert (result.returncode, cause in result.stderr) == (1, True)
+
+
+@pytest.mark.parametrize(
+    ("target", "driver", "advice"),
+    [
+        ("inf1", "2.24.13.0", "visible: map /dev/neuron0"),
+        ("inf1", "2.29.0.0", "driver 2.29.0.0, and inf1 needs 2.24 or earlier"),
+        ("inf2", "2.19.64.0", "driver 2.19.64.0, and inf2 needs 2.29 or later"),
+        ("inf2", "2.31.7.0", "visible: map /dev/neuron0"),
+        ("inf2", None, "no Neuron driver"),
+    ],
+)
+def test_a_wrong_driver_is_named(tmp_path, target, driver, advice):
+    if driver:
+        (tmp_path / "version").write_text(f"{driver}\n")
+    with pytest.raises(NoAccelerator, match=advice):
+        visible_cores(target, tmp_path, tmp_path / "version")
 
 
 def test_a_cpu_bundle_is_refused_where_an_accelerator_is_required(anaume, bundle):

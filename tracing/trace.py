@@ -1,9 +1,7 @@
 """The steps from a checkpoint to a verified bundle."""
 
-import re
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import dataclass
 from importlib.metadata import PackageNotFoundError, version
 from pathlib import Path
 
@@ -11,7 +9,7 @@ import torch
 import transformers
 
 from anaume.bundle.files import GRAPH_INPUTS, GRAPH_OUTPUT
-from anaume.bundle.manifest import NEURON_TARGETS, Dictionary, Manifest, Precision, Signature, Target, write_manifest
+from anaume.bundle.manifest import NEURON_TARGETS, Manifest, Signature, Target, write_manifest
 from anaume.bundle.probes import write_probes
 from anaume.errors import TraceError
 from anaume.extras import import_neuron_sdk, needs_extra
@@ -19,6 +17,8 @@ from anaume.settings import EngineSettings, load_settings
 from tracing.architectures import ARCHITECTURES
 from tracing.checkpoint import load_config, load_model, make_encoder
 from tracing.destination import check_destination, writing_bundle
+from tracing.options import NAME, NAME_RULE, check_options
+from tracing.options import TraceOptions as TraceOptions
 from tracing.sources.locate import locate_tokenizer, located
 from tracing.sources.source import Source
 from tracing.sources.unpack import SUFFIX
@@ -34,32 +34,13 @@ _TARGET_LIBRARIES = {
     "inf1": ["torch-neuron", "neuron-cc"],
     "inf2": ["torch-neuronx", "neuronx-cc"],
 }
-# Names and versions go into URLs, folder names and NAME:VERSION.
-_NAME = re.compile(r"\w[\w.-]{0,99}")
-_FEWEST_TOKENS = 16
-_NAME_RULE = "up to 100 letters, digits, '_', '.' and '-'"
-
-
-@dataclass(frozen=True)
-class TraceOptions:
-    revision: str | None = None
-    target: Target = "onnx"
-    precision: Precision = "fp32"
-    dictionary: Dictionary | None = None
-    name: str | None = None
-    version: str | None = None
-    replace: bool = False
-    shapes: str | None = None
-    calibration: Path | None = None
-    tokenizer: str | None = None
-    max_tokens: int | None = None
 
 
 def trace(
     checkpoint: str, out: Path, options: TraceOptions, progress: Callable[[str], None] = lambda step: None
 ) -> Manifest:
     """Write a bundle to `out`, or raise and leave `out` as it was. `progress` hears of each step's start."""
-    _check_options(options)
+    check_options(options)
     check_destination(out, options.replace)
     on_neuron, in_int8 = options.target in NEURON_TARGETS, options.precision == "int8"
     shapes = [] if options.shapes is None else neuron.parse_shapes(options.shapes)
@@ -69,7 +50,9 @@ def trace(
             from tracing.targets.onnx_int8 import write_int8_onnx
             from tracing.targets.onnx_shortlist import write_fp32_onnx
     sdk = import_neuron_sdk(options.target) if on_neuron else None
-    settings = load_settings(EngineSettings, device="cpu", require_accelerator=False)
+    # A bundle is verified on ANAUME_DEVICE if it can be. An image for a GPU is often built on a machine without one.
+    device = None if options.target == "torchscript" and torch.cuda.is_available() else "cpu"
+    settings = load_settings(EngineSettings, device=device, require_accelerator=False)
     torch.set_num_threads(settings.threads)
     transformers.logging.set_verbosity_error()
 
@@ -102,7 +85,7 @@ def trace(
         elif options.target == "onnx":
             signature.inputs |= write_fp32_onnx(encoder, folder)
         else:
-            write_torchscript(encoder, folder)
+            write_torchscript(encoder, folder, in_fp16=options.precision == "fp16")
         write_probes(folder, [reference.probe for reference in references])
         tokenizer.write(folder)
         manifest = Manifest(
@@ -136,27 +119,13 @@ def trace(
     return manifest
 
 
-def _check_options(options: TraceOptions) -> None:
-    for flag, value in (("--name", options.name), ("--version", options.version)):
-        if value is not None and not _NAME.fullmatch(value):
-            raise TraceError(f"'{flag}' takes {_NAME_RULE}, not {value!r}.")
-    if options.max_tokens is not None and options.max_tokens < _FEWEST_TOKENS:
-        raise TraceError(f"'--max-tokens' must be {_FEWEST_TOKENS} or more, not {options.max_tokens}.")
-    if options.shapes is not None and options.target not in NEURON_TARGETS:
-        raise TraceError(f"'--shapes' is for the inf1 and inf2 targets; {options.target} takes any shape.")
-    if options.precision == "int8" and options.target != "onnx":
-        raise TraceError(f"'--precision int8' is for the onnx target, not {options.target}.")
-    if options.calibration and options.precision != "int8":
-        raise TraceError("'--calibration' needs '--precision int8'.")
-
-
 def _label(source: Source, options: TraceOptions) -> tuple[str, str]:
     stem = SUFFIX.sub("", source.origin.rpartition("/")[2])
-    name = options.name or source.name or "-".join(_NAME.findall(stem))[:100] or "model"
+    name = options.name or source.name or "-".join(NAME.findall(stem))[:100] or "model"
     model_version = options.version or source.version or "1"
     for kind, value in (("name", name), ("version", model_version)):
-        if not _NAME.fullmatch(value):  # Clients ask for the model by this, so it is refused and not changed.
-            raise TraceError(f"{source.origin} has the {kind} {value!r}. Choose one with '--{kind}': {_NAME_RULE}.")
+        if not NAME.fullmatch(value):  # Clients ask for the model by this, so it is refused and not changed.
+            raise TraceError(f"{source.origin} has the {kind} {value!r}. Choose one with '--{kind}': {NAME_RULE}.")
     return name, model_version
 
 

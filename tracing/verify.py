@@ -26,7 +26,8 @@ from tracing.targets.calibration import Sample
 from tracing.targets.neuron import Layers
 from tracing.tokenizers.base import ReferenceTokenizer
 
-SCORE_TOLERANCE = 1e-4
+# For each precision, the most that a score may differ from that of transformers, and the most that its logarithm may.
+TOLERANCES = {"fp32": (1e-4, LOG_TOLERANCE), "fp16": (0.03, 0.25)}
 # These are two points under what int8 should reach, to allow for the sampling error of some hundreds of masks.
 INT8_TOP1_FLOOR, INT8_TOP5_FLOOR = 0.95, 0.93
 # Model-written. They mix scripts, widths and lengths, and the two dictionaries split the first differently.
@@ -142,11 +143,12 @@ def verify(model: Model, references: Sequence[Reference]) -> Verification:
         errors.append(np.abs(np.exp(whole) - theirs).max())
         errors += [np.abs(np.exp(each.best) - row[each.best_ids]).max() for each, row in zip(best, theirs, strict=True)]
     figures.max_score_error = float(np.max(errors))
-    if not (figures.max_score_error <= SCORE_TOLERANCE and figures.max_log_error <= LOG_TOLERANCE):
+    in_scores, in_logarithms = TOLERANCES[model.backend.precision]
+    if not (figures.max_score_error <= in_scores and figures.max_log_error <= in_logarithms):
         raise TraceError(
             f"The traced model disagrees with transformers: scores by {figures.max_score_error:.2g} "
-            f"({SCORE_TOLERANCE:g} allowed), their logarithms by {figures.max_log_error:.2g} "
-            f"({LOG_TOLERANCE:g} allowed). No bundle was written."
+            f"({in_scores:g} allowed), their logarithms by {figures.max_log_error:.2g} "
+            f"({in_logarithms:g} allowed). {'Use fp32. ' * (model.backend.precision != 'fp32')}No bundle was written."
         )
     return figures
 

@@ -13,6 +13,7 @@ from anaume.api.service import StoredModel
 from anaume.errors import InvalidRequest, ManagementOff, Unavailable, UnknownModel
 from anaume.http.body import read_json
 from anaume.http.keys import Keys
+from anaume.http.openapi import ADMIN_ROUTES
 from web_server.proxy import checked, relay
 from web_server.upstream import OUTCOME_UNKNOWN, Upstream
 
@@ -25,6 +26,7 @@ class Admin:
     def __init__(self, upstream: Upstream, key: SecretStr | None, patience: float) -> None:
         """`patience` is how many seconds the model server may stay silent during a call."""
         self._upstream, self._patience = upstream, patience
+        self.is_on = bool(key)
         self._keys = Keys([key], "admin key") if key else None
         self._headers = {"x-api-key": key.get_secret_value()} if key else {}
 
@@ -92,14 +94,16 @@ async def read_object(request: Request) -> dict[str, Any]:
 
 
 def add_routes(app: FastAPI, admin: Admin) -> None:
-    @app.get("/admin/models", include_in_schema=False)
     async def models(request: Request) -> Response:
         admin.check(request)
         return relay(await admin.send("GET", "models"))
 
-    @app.post("/admin/load", include_in_schema=False)
-    @app.post("/admin/unload", include_in_schema=False)
-    @app.post("/admin/set-default", include_in_schema=False)
     async def change(request: Request) -> Response:
         admin.check(request)
         return relay(await admin.send("POST", request.url.path.rpartition("/")[2], await read_object(request)))
+
+    for name, described in ADMIN_ROUTES.items():
+        route, method = (models, "GET") if name == "models" else (change, "POST")
+        app.add_api_route(
+            f"/admin/{name}", route, methods=[method], name=name, include_in_schema=admin.is_on, **described
+        )

@@ -14,6 +14,7 @@ from starlette.middleware.cors import CORSMiddleware
 
 from anaume.api.service import Info
 from anaume.errors import Unavailable
+from anaume.http import docs
 from anaume.http.app import create_base_app, route_paths, traces_wanted
 from anaume.http.keys import Keys
 from anaume.http.openapi import TASK_ROUTE, TOKENIZE_ROUTE, error_responses
@@ -24,10 +25,10 @@ from web_server.access import DialectRouter, RequireKey, check_sees_every_model
 from web_server.dialects import DIALECTS
 from web_server.dialects.base import Gateway
 from web_server.load_shedding import RefuseEarly
-from web_server.proxy import Proxy, relay
+from web_server.proxy import Proxy, checked, relay
 from web_server.upstream import Upstream, pooled_transport
 
-_OPEN_PATHS = {"/", "/ping", "/docs", "/openapi.json", *playground.PATHS}
+_OPEN_PATHS = {"/", "/ping", *docs.PATHS, *playground.PATHS}
 # /ping promises an answer within a second.
 _PING_SECONDS, _REPORT_SECONDS = 0.9, 5
 _UP = """\
@@ -76,6 +77,9 @@ def create_app(
         """What is being served."""
         return relay(await ask("info", _REPORT_SECONDS))
 
+    async def read_info() -> Info:
+        return Info.model_validate_json(checked(await ask("info", _REPORT_SECONDS)).content)
+
     async def scrape() -> bytes:
         theirs = b""
         with suppress(Unavailable):
@@ -94,7 +98,9 @@ def create_app(
         return Response(await scrape(), media_type=CONTENT_TYPE_LATEST)
 
     management = admin.Admin(upstream, settings.admin_key, settings.request_timeout)
-    gateway = Gateway(settings, proxy, management, invocations.answer, invocations.answer_json, check_ready, scrape)
+    gateway = Gateway(
+        settings, proxy, management, invocations.answer, invocations.answer_json, check_ready, scrape, read_info
+    )
     playground.add_routes(app)
     admin.add_routes(app, management)
     for dialect in DIALECTS:

@@ -62,13 +62,15 @@ class Exchange:
         response = await self._send(route, self.body, headers)
         return relay(checked(response) if self.raises else response)
 
-    async def fill(self, texts: Sequence[object], options: Mapping[str, Any]) -> list[dict[str, Any]]:
-        """For the dialects of servers that run the `transformers` pipeline, where all the texts share their options."""
+    async def fill(
+        self, texts: Sequence[object], options: Mapping[str, Any], as_pipeline: bool = True
+    ) -> list[dict[str, Any]]:
+        """For the dialects in which all the texts share their options. `as_pipeline` treats targets as it does."""
         _check_before_repeating(texts, options)
         requests = [{"text": text, **options} for text in texts]
         alone = len(requests) == 1  # Then its errors need not speak of an array.
         body = encode_json(requests[0] if alone else requests)
-        headers = {PIPELINE_HEADER: "1"} if options.get("targets") else {}
+        headers = {PIPELINE_HEADER: "1"} if as_pipeline and options.get("targets") else {}
         with Holding() as holding:  # With its options repeated, the body can be hundreds of times the caller's.
             holding.add(len(body))
             response = checked(await self._send("inferences", body, headers))

@@ -44,6 +44,10 @@ class StoredModel(BaseModel):
     saved: bool | None = Field(default=None, description="After a switch: whether it will outlast a restart.")
 
 
+class StoredModels(BaseModel):
+    models: list[StoredModel]
+
+
 class Info(BaseModel):
     version: str = Field(description="The model server's version of anaume.")
     models: list[ModelInfo] = Field(description="Those in memory; the default one is first.")

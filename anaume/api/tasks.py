@@ -1,5 +1,7 @@
 """Every task's request and answer, by the name in a request's `task` field."""
 
+from pydantic import BaseModel
+
 from anaume.api.correct import CorrectAnswer, CorrectRequest
 from anaume.api.fill import FillAnswer, FillRequest
 from anaume.api.rank import RankAnswer, RankRequest
@@ -11,5 +13,11 @@ REQUESTS: dict[str, type[Request]] = {
     "score": ScoreRequest,
     "rank": RankRequest,
     "correct": CorrectRequest,
+}
+ANSWERS: dict[str, type[BaseModel]] = {
+    "fill": FillAnswer,
+    "score": ScoreAnswer,
+    "rank": RankAnswer,
+    "correct": CorrectAnswer,
 }
 Answer = FillAnswer | ScoreAnswer | RankAnswer | CorrectAnswer

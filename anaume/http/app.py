@@ -12,6 +12,7 @@ import anaume
 from anaume.api.service import Alive, Ready
 from anaume.errors import ApiError, Refusal
 from anaume.extras import needs_extra
+from anaume.http import docs
 from anaume.http.openapi import complete_schema, error_responses
 from anaume.http.request_context import POLLED_ROUTES
 from anaume.http.responses import json_response, response_in_dialect
@@ -40,6 +41,7 @@ def create_base_app(
         title=title,
         version=anaume.__version__,
         lifespan=lifespan,
+        docs_url=None,
         redoc_url=None,
         redirect_slashes=False,
         exception_handlers={HTTPException: _no_such_route},
@@ -53,6 +55,7 @@ def create_base_app(
         },
     )
     complete_schema(app, keyed)
+    docs.add_routes(app)
 
     @app.get("/", response_model=Alive, summary="Is the process alive?")
     @app.head("/", include_in_schema=False)

@@ -8,7 +8,7 @@ from pydantic.json_schema import models_json_schema
 
 from anaume import limits
 from anaume.api.requests import TokenizeRequest
-from anaume.api.service import ErrorAnswer, TokenizeAnswer
+from anaume.api.service import ErrorAnswer, LoadRequest, ManageRequest, StoredModel, StoredModels, TokenizeAnswer
 from anaume.api.tasks import REQUESTS, Answer
 
 _REFERENCE = "#/components/schemas/{model}"
@@ -68,24 +68,52 @@ TOKENIZE_ROUTE = _post(
 )
 
 
+_ADMIN_ERRORS = {
+    400: _ERRORS[400],
+    401: "The admin key is missing or wrong.",
+    404: _ERRORS[404],
+    409: "The version is already loaded, or is the default one.",
+    422: "The request or the bundle is invalid.",
+    503: _ERRORS[503],
+    507: "The memory budget has no room.",
+}
+
+
+def _admin(summary: str, request: type[BaseModel] | None = None) -> dict[str, Any]:
+    route = _post(summary, _reference(request), {"A version": {"model": "news:2"}}, StoredModel) if request else {}
+    statuses = _ADMIN_ERRORS if request else (401, 503)
+    errors = {status: {"model": ErrorAnswer, "description": _ADMIN_ERRORS[status]} for status in statuses}
+    return {"summary": summary, "response_model": StoredModels} | route | {"responses": errors, "tags": ["admin"]}
+
+
+ADMIN_ROUTES = {
+    "models": _admin("List every version"),
+    "load": _admin("Load a version from the store", LoadRequest),
+    "unload": _admin("Unload a version", ManageRequest),
+    "set-default": _admin("Make a version the one that its name alone means", ManageRequest),
+}
+
+
 def complete_schema(app: FastAPI, keyed: bool) -> None:
     """Add the request types that the routes refer to, and the ways to send a key."""
     generate = app.openapi
 
     def openapi() -> dict[str, Any]:
         schema = generate()
+        managing = [
+            operation for path in ADMIN_ROUTES for operation in schema["paths"].get(f"/admin/{path}", {}).values()
+        ]
         kinds: list[type[BaseModel]] = [*REQUESTS.values(), TokenizeRequest]
+        kinds += [LoadRequest, ManageRequest] if managing else []
         _, requests = models_json_schema([(each, "validation") for each in kinds], ref_template=_REFERENCE)
         schema["components"]["schemas"] |= requests["$defs"]
-        if keyed:
+        operations = (operation for path in schema["paths"].values() for operation in path.values())
+        for operation in [each for each in operations if "401" in each["responses"]] if keyed else managing:
+            operation["security"] = [{"bearer": []}, {"header": []}]
             schema["components"]["securitySchemes"] = {
                 "bearer": {"type": "http", "scheme": "bearer"},
                 "header": {"type": "apiKey", "in": "header", "name": "X-API-Key"},
             }
-            for path in schema["paths"].values():
-                for operation in path.values():
-                    if "401" in operation["responses"]:
-                        operation["security"] = [{"bearer": []}, {"header": []}]
         return schema
 
     app.openapi = openapi  # type: ignore[method-assign]

@@ -18,12 +18,13 @@ from anaume.api.tasks import REQUESTS
 from anaume.errors import InvalidRequest
 from anaume_batch.options import Options
 from anaume_batch.readers.confusions import read_groups, split_list
-from anaume_batch.readers.records import Record
+from anaume_batch.readers.records import Record, Shown
 
 # How R, pandas, databases and Excel write that there is no value.
 _MISSING = {"", "na", "n/a", "#n/a", "<na>", "nan", "null", "none", "\\n"}
 _MASK = re.compile(r"\[MASK\]|<mask>")
 _BOOLEAN = TypeAdapter(bool)
+_NUMERIC_FIELDS = ("mask_index", "top_k", "context", "weight", "threshold")
 # Any other field is the user's own. A name added to a task here would change what existing jobs make of such a field.
 _TASK_FIELDS = {
     "fill": ("mask_index", "span", "top_k", "targets", "joint"),
@@ -72,13 +73,17 @@ def _spellings(names: tuple[str, ...], text_column: str, text_field: str, fields
 def request_of(record: Record, options: Options) -> dict[str, Any]:
     """The record's request. It is not validated here, because the engine does that."""
     text_column = record.text_column or options.text_column
-    names = request_fields(record.fields, text_column, options, record.model_field_applies)
+    names = request_fields(record.fields, text_column, options, record.model_field_applies or options.has_store)
     if options.text_field not in names:
         raise InvalidRequest(f"There is no field {options.text_column!r}. Name the text's field with --text-column.")
     request: dict[str, Any] = {}
     for field, name in names.items():
         value = record.fields[name]
-        if isinstance(value, str) and field == "texts":
+        if isinstance(value, Shown) and field in _NUMERIC_FIELDS and not value.is_date:
+            value = value.value  # Its format may round it, or add a unit.
+        elif field == "model" and not record.model_field_applies:
+            value = None if str(value).strip().casefold() in _MISSING else str(value).strip()
+        elif isinstance(value, str) and field == "texts":
             value = _texts(value.strip())
         elif isinstance(value, str) and field not in ("text", "model"):
             missing = _MISSING - {"none"} if field == "targets" else _MISSING  # "none" is a valid target.

@@ -9,8 +9,10 @@ from contextlib import closing
 from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from anaume.encoding import codec_of, is_clearly_utf_8
+from anaume.extras import needs_extra
 from anaume_batch.errors import BatchError, io_errors
 from anaume_batch.options import Options
 from anaume_batch.readers.documents import read_document
@@ -20,9 +22,14 @@ from anaume_batch.readers.records import Record, read_line_records
 from anaume_batch.readers.tables import HEAD_LINES, Header, read_table
 from anaume_batch.storage import StoragePath, parse_path
 
+if TYPE_CHECKING:
+    from anaume_batch.readers.parquet import ParquetTable
+    from anaume_batch.readers.workbooks import Sheet
+
 # Prefixes of the files that desktops, Excel, Spark and this command leave in a folder, which are not input.
 _CLUTTER = (".", "~$", "_SUCCESS", "_temporary", "_committed_", "_started_", "__MACOSX", "Thumbs.db", "desktop.ini")
 _BACKUPS = ("~", ".bak")
+_PARQUET_SUMMARIES = ("_metadata", "_common_metadata")
 
 
 @dataclass(frozen=True)
@@ -33,7 +40,7 @@ class InputFile:
     member: str | None
     """Its name in a folder or a manifest."""
     encoding: str
-    layout: Layout
+    layout: "Layout | Sheet | ParquetTable"
     note: str | None
     """A notice for the user, if some of the file is left out."""
 
@@ -66,6 +73,8 @@ def read_records(files: Sequence[InputFile], options: Options) -> Generator[Reco
                 records = read_document(chunks, file.name, file.encoding, options)
             elif isinstance(file.layout, Header):
                 records = read_table(read_lines(content, file.encoding), file.layout)
+            elif not isinstance(file.layout, str):
+                records = file.layout.records(content, file.name)
             else:
                 lines = read_lines(content, file.encoding)
                 records = read_line_records(lines, file.layout == "jsonl", options)
@@ -89,7 +98,7 @@ def _spool(pipe: StoragePath | None, scratch: Path) -> StoragePath:
 def _in_folder(folder: StoragePath) -> list[tuple[str, StoragePath]]:
     names = [name for name in folder.files() if not any(level.startswith(_CLUTTER) for level in name.split("/"))]
     members: dict[str, tuple[str, StoragePath]] = {}
-    for name in sorted(name for name in names if not name.endswith(_BACKUPS)):
+    for name in sorted(name for name in names if not name.endswith(_BACKUPS) and name not in _PARQUET_SUMMARIES):
         file = folder.child(name)
         # Keep one name for each file, or a link such as "latest" would have its records answered twice.
         members.setdefault(os.path.realpath(file.path) if file.is_local else name, (name, file))
@@ -116,6 +125,18 @@ def _inspect(path: StoragePath, name: str, member: str | None, options: Options)
         if path.is_local and path.kind() == "other":
             raise BatchError(f"{name} is a pipe or a device. A folder or a manifest can hold only files.")
         with open_unzipped(path) as content:
+            start = content.read(4)
+            content.seek(0)
+            if start == b"PK\x03\x04":
+                with needs_extra("xlsx", f"Reading {name}"):
+                    from anaume_batch.readers.workbooks import find_sheet
+                return InputFile(path, name, member, "", *find_sheet(content, name, options))
+            if options.sheet is not None and member is None:
+                raise BatchError(f"--sheet is for an .xlsx workbook, and {name} is not one.")
+            if start == b"PAR1":
+                with needs_extra("parquet", f"Reading {name}"):
+                    from anaume_batch.readers.parquet import find_table
+                return InputFile(path, name, member, "", find_table(content, name, options), None)
             # A folder may mix encodings, so --encoding does not apply to those of its files that are clearly UTF-8.
             is_utf_8 = member is not None and options.encoding and is_clearly_utf_8(content)
             encoding = find_encoding(content, name, "utf-8" if is_utf_8 else options.encoding)

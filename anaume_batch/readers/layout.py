@@ -11,7 +11,7 @@ from typing import Literal
 
 from anaume.api.requests import plain_name
 from anaume.errors import InvalidRequest
-from anaume_batch.errors import BatchError
+from anaume_batch.errors import BatchError, NoTextColumn
 from anaume_batch.options import Format, Options
 from anaume_batch.readers.fields import has_mask, option_fields, request_fields
 from anaume_batch.readers.lines import Line
@@ -133,13 +133,13 @@ def _is_document(name: str, start: str) -> bool:
 
 def _checked(name: str, header: Header | None, head: Sequence[Line], options: Options) -> Header:
     if header is None:
-        raise BatchError(
+        raise NoTextColumn(
             f"{name} has no column {options.text_column!r}; it starts with {head[0].text.strip()[:100]!r}. Give "
             "--text-column the name or the position of the text's column, or pass --format text to read each whole "
             "line as a sentence."
         )
     try:
-        request_fields(header.cells, options.text_column, options, False)
+        request_fields(header.cells, options.text_column, options, options.has_store)
     except InvalidRequest as error:
         raise BatchError(f"{name}, line {header.line}: {error}") from None
     return header

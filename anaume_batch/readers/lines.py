@@ -16,9 +16,7 @@ MAX_RECORD_CHARS = limits.MAX_BODY_BYTES
 
 _CHUNK_CHARS = 1 << 16
 _NOT_TEXT = {
-    b"PK\x03\x04": "an Excel workbook or a ZIP archive",
-    b"\xd0\xcf\x11\xe0": "an Excel 97 workbook",
-    b"PAR1": "a Parquet file",
+    b"\xd0\xcf\x11\xe0": "an Excel 97 workbook, or one with a password",
     b"BZh91AY": "compressed with bzip2",
     b"\xfd7zXZ": "compressed with xz",
     b"\x28\xb5\x2f\xfd": "compressed with zstd",
@@ -56,7 +54,9 @@ def find_encoding(file: IO[bytes], name: str, declared: str | None) -> str:
     start = file.read(8)
     for magic, kind in _NOT_TEXT.items():
         if start.startswith(magic):
-            raise BatchError(f"{name} is {kind}. Save it as CSV, JSON Lines or text, plain or in gzip.")
+            raise BatchError(
+                f"{name} is {kind}. Save it as .xlsx with no password, or as CSV, JSON Lines or text, plain or in gzip."
+            )
     if declared in ("utf-16", "utf-32"):  # With no byte order mark, assume little-endian, as Windows writes it.
         declared = f"{declared}-le"
     return detect_codec(file, name, declared)

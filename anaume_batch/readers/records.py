@@ -9,6 +9,7 @@ from anaume.api.requests import unique_fields
 from anaume.errors import UnreadableBody
 from anaume_batch.options import Options
 from anaume_batch.readers.lines import Line
+from anaume_batch.readers.number_formats import BY_LOCALE, is_date_format
 
 # Far beyond any real record, and well within what Python can recurse through.
 _MAX_DEPTH = 64
@@ -23,6 +24,24 @@ class ExactFloat(float):
         self.digits = digits
 
 
+class Shown(str):
+    """A workbook's number or truth value, as its user saw it."""
+
+    value: float
+    number_format: str | int
+
+    def __new__(cls, text: str, value: float = 0, number_format: str | int = "General") -> "Shown":
+        shown = super().__new__(cls, text)
+        shown.value, shown.number_format = value, number_format
+        return shown
+
+    @property
+    def is_date(self) -> bool:
+        return is_date_format(
+            BY_LOCALE[self.number_format] if isinstance(self.number_format, int) else self.number_format
+        )
+
+
 class Record(NamedTuple):
     line: int
     fields: dict[str, Any]
@@ -30,16 +49,18 @@ class Record(NamedTuple):
     """The fields as JSON; for JSON Lines, as the user wrote them. With a `problem`, the unreadable text."""
     problem: str | None = None
     model_field_applies: bool = False
-    """Whether a field named `model` selects a model. It does in JSON; in a table it is an ordinary column."""
+    """Whether a field named `model` selects a model. It does in JSON; in a table, only if the job has a store."""
     file: str | None = None
     text_column: str | None = None
     """Which field holds the text, where --text-column gives only its position."""
+    arrow_row: tuple[Any, int] | None = None
+    """For Parquet, the record batch that holds the fields with their types, and the row in it."""
 
 
 compact_json = json.JSONEncoder(ensure_ascii=False, separators=(",", ":"), allow_nan=False).encode
 
 
-def record_of(line: int, fields: dict[str, str]) -> Record:
+def record_of(line: int, fields: dict[str, Any]) -> Record:
     return Record(line, fields, compact_json(fields))
 
 

@@ -107,8 +107,7 @@ def _is_title(earlier: Header, later: Header) -> bool:
 
 
 def read_table(lines: Iterable[Line], header: Header) -> Iterator[Record]:
-    names = _column_names(header.cells)
-    text_column = names[header.position - 1] if header.position else None
+    names = column_names(header.cells)
     rows = _rows(itertools.dropwhile(lambda line: line.number <= header.last_line, lines), header)
     first = list(itertools.islice(rows, HEAD_LINES))
     # Allow a trailing delimiter if every row has one. If only some rows do, their cells have shifted.
@@ -124,12 +123,17 @@ def read_table(lines: Iterable[Line], header: Header) -> Iterator[Record]:
         if problem:
             yield unreadable(row[0].number, "".join(line.text for line in row), problem)
         else:
-            columns = zip(names, header.cells, itertools.chain(cells, itertools.repeat("")), strict=False)
-            fields = {name: cell for name, given, cell in columns if given or cell.strip() or name == text_column}
-            yield record_of(row[0].number, fields)._replace(text_column=text_column)
+            yield table_record(row[0].number, header, names, cells)
 
 
-def _column_names(cells: Sequence[str]) -> list[str]:
+def table_record(line: int, header: Header, names: Sequence[str], cells: Iterable[str]) -> Record:
+    text_column = names[header.position - 1] if header.position else None
+    columns = zip(names, header.cells, itertools.chain(cells, itertools.repeat("")), strict=False)
+    fields = {name: cell for name, given, cell in columns if given or cell.strip() or name == text_column}
+    return record_of(line, fields)._replace(text_column=text_column)
+
+
+def column_names(cells: Sequence[str]) -> list[str]:
     """A column with no name, or with an earlier one's, is named by its position."""
     names: dict[str, None] = {}
     for position, cell in enumerate(cells, 1):

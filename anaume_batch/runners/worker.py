@@ -1,7 +1,6 @@
 """Answers parts with one engine, which runs on its own thread."""
 
 import asyncio
-import sys
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future
@@ -11,18 +10,18 @@ from pathlib import Path
 
 from anyio.from_thread import BlockingPortal, start_blocking_portal
 
-from anaume.errors import ApiError, InvalidRequest, Unavailable, UnknownModel
-from anaume.settings import EngineSettings
+from anaume.errors import ApiError, InvalidRequest, NoRoom, Unavailable, UnknownModel
+from anaume.settings import StoreSettings
 from anaume_batch.errors import RESUME_HINT, BackendStuck, BatchError
+from anaume_batch.models import checksum_of
 from anaume_batch.options import Options
 from anaume_batch.readers.costs import is_costly
 from anaume_batch.readers.fields import request_of
 from anaume_batch.readers.parts import Part
 from anaume_batch.readers.records import Record
-from anaume_batch.writers.formats import Writer
+from anaume_batch.writers.base import Writer
 from anaume_batch.writers.results import AnsweredPart
-from model_server.engine import Engine
-from model_server.model import Model
+from model_server.embedded import private_engine
 
 # The scheduler picks from two batches' worth of tokens while a third batch runs. A short sentence has about 8 tokens.
 _BATCHES_IN_FLIGHT, _TOKENS_PER_RECORD = 3, 8
@@ -40,7 +39,7 @@ class WorkerConfig:
 
     bundle: Path
     checksum: str
-    settings: EngineSettings
+    settings: StoreSettings
     options: Options
     writer: Writer
 
@@ -48,13 +47,14 @@ class WorkerConfig:
 class Worker:
     def __init__(self, config: WorkerConfig, on_records: Callable[[int], None]) -> None:
         self._config, self._on_records = config, on_records
-        # The semaphore below limits the records in flight, so the queue needs no limit of its own.
-        settings = config.settings.model_copy(update={"queue_tokens": sys.maxsize})
-        model = Model.load(config.bundle, settings)
-        if model.manifest.checksum != config.checksum:
+        self._engine = private_engine(config.bundle, config.settings)
+        models = self._engine.registry.models
+        found = checksum_of(config.bundle, config.settings) if config.options.has_store else models[0].manifest.checksum
+        if found != config.checksum:
             raise BatchError(f"{config.bundle} is not the bundle that the job started with.")
-        self._engine = Engine(model, settings)
-        tokens = _BATCHES_IN_FLIGHT * model.concurrency * model.packer.capacity
+        self._check_loads()
+        at_once = (model.concurrency * model.packer.capacity for model in models)
+        tokens = _BATCHES_IN_FLIGHT * max(at_once, default=config.settings.batch_tokens)
         if is_costly(config.options):
             self._slots = asyncio.Semaphore(max(8, tokens // _TOKENS_PER_COSTLY_RECORD))
         else:
@@ -69,16 +69,26 @@ class Worker:
         tasks = [asyncio.create_task(self._outcome(record)) for record in part.records]
         try:
             outcomes = list(zip(part.records, await asyncio.gather(*tasks), strict=True))
+        except NoRoom as error:
+            raise BatchError(f"{error} {RESUME_HINT}") from None
         except Unavailable as error:
+            self._check_loads()
             raise BackendStuck(f"{error} If it is only slow, raise ANAUME_HANG_TIMEOUT. {RESUME_HINT}") from None
         except ApiError as error:
             raise BatchError(f"The model failed on a batch, through no fault of the input. {RESUME_HINT}") from error
         finally:
             for task in tasks:
                 task.cancel()
+        self._check_loads()
         content = b"".join(self._config.writer.row(*outcome) for outcome in outcomes)
         bad = [_describe(record, outcome) for record, outcome in outcomes if isinstance(outcome, ApiError)]
         return AnsweredPart(part.number, content, len(bad), next(iter(bad), None))
+
+    def _check_loads(self) -> None:
+        """A service lets another version stand in for one that fails to load. A job can stop, and be resumed."""
+        for entry in self._engine.registry:
+            if entry.retry_seconds:
+                raise BatchError(f"{entry.bundle.id} failed to load; the log above has the cause. {RESUME_HINT}")
 
     async def _outcome(self, record: Record) -> bytes | ApiError:
         outcome: bytes | ApiError

@@ -1,5 +1,6 @@
-"""The CSV columns that each task's answer becomes."""
+"""The columns of CSV and workbooks that each task's answer becomes."""
 
+import re
 from itertools import zip_longest
 from typing import Any
 
@@ -105,6 +106,11 @@ COLUMNS: dict[str, type[Columns]] = {
     "rank": RankColumns,
     "correct": CorrectColumns,
 }
+
+
+def is_figure(name: str) -> bool:
+    """Whether a column's cells are numbers that were written as text."""
+    return bool(re.fullmatch(r"(score|total)_\d+|(worst_)?log_probability|perplexity|start|gain", name))
 
 
 def _numbered(ranks: int, *names: str) -> list[str]:

@@ -26,5 +26,5 @@ class StandardOutput:
             self._errors.add(due)
             self._next += 1
 
-    def finish(self, header: bytes, parts: int) -> ErrorCount:
+    def finish(self, join: object, parts: int) -> ErrorCount:
         return self._errors

@@ -49,6 +49,8 @@ case $extra in
     trace | trace-torch | torchscript) install_only_from "$TORCH_INDEX_URL" torch ;; # PyPI's build brings CUDA.
 esac
 if [ -n "$sdk" ]; then
+    # As in AWS's images. Ubuntu 22.04's pip is from 2022, and on Python 3.12 only setuptools has distutils.
+    pip install --upgrade pip 'setuptools<81'
     install_only_from "$NEURON_INDEX_URL" $sdk # PyPI has placeholders under these names.
     set -- "$@" $sdk ${NEURON_INDEX_URL:+"--extra-index-url=$NEURON_INDEX_URL"}
 fi

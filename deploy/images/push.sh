@@ -24,6 +24,8 @@ case $purpose-$hardware in
 esac
 [ "$purpose" != sagemaker ] || [ -z "$MODEL" ] ||
     refuse "The SageMaker image holds no MODEL; give SageMaker the archive that 'anaume pack' writes."
+[ "$purpose-$hardware" != sagemaker-inf2 ] ||
+    echo "Warning: SageMaker's Inf2 hosts have a driver that is too old for this image. See docs/sagemaker.md." >&2
 
 [ ! -d "$MODEL" ] || CHECKPOINT=$MODEL
 allow=()

@@ -202,3 +202,18 @@ tests:
           - exp_labels: {job: anaume, instance: slow, severity: warning}
             exp_annotations:
               summary: Over 1% of requests to slow wait over 2.5 s for the model. Add capacity.
+
+  # It fires for the host that could not use its chip, and not for the one that could.
+  - interval: 1m
+    input_series:
+      - series: 'anaume_model_cpu_fallbacks{job="anaume", instance="slow"}'
+        values: 1x2
+      - series: 'anaume_model_cpu_fallbacks{job="anaume", instance="fast"}'
+        values: 0x2
+    alert_rule_test:
+      - eval_time: 1m
+        alertname: AnaumeFellBackToCpu
+        exp_alerts:
+          - exp_labels: {job: anaume, instance: slow, severity: critical}
+            exp_annotations:
+              summary: slow runs an Inferentia model on its CPU. The field fallback in /info has the cause.

@@ -40,6 +40,12 @@ groups:
         annotations:
           summary: "The model server of {{ $labels.instance }} keeps restarting. Check its memory limit."
 
+      - alert: AnaumeFellBackToCpu
+        expr: anaume_model_cpu_fallbacks > 0
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $labels.instance }} runs an Inferentia model on its CPU. The field fallback in /info has the cause."
+
       # A series begins with its first error, which increase() cannot see. The second half looks for a new series.
       - alert: AnaumeInternalErrors
         expr: |

@@ -40,7 +40,7 @@ def load_backend(folder: Path, manifest: Manifest, settings: EngineSettings) -> 
     except NoAccelerator as error:
         if settings.require_accelerator:
             raise
-        log.warning("Falling back to the CPU, which is much slower. %s", error)
+        log.error("Falling back to the CPU, which is much slower. %s", error)
         return _load("torchscript", folder, manifest, settings), str(error)
 
 

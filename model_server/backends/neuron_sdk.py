@@ -1,6 +1,7 @@
 """The few calls into the AWS Neuron SDKs that serving makes. Inf1's and Inf2's differ only in name."""
 
 import os
+import re
 from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
 from typing import Any
@@ -10,10 +11,13 @@ import torch
 from anaume.errors import NoAccelerator
 
 _CORES_PER_CHIP = {"inf1": 4, "inf2": 2}
+# Later drivers leave Inf1 out. Inf2's is the driver of the SDK release that the images pin.
+_DRIVERS = {"inf1": ((2, 0), (2, 24), "2.24 or earlier"), "inf2": ((2, 29), (99, 0), "2.29 or later")}
+_MAP_THE_DEVICE = "map /dev/neuron0 into the container, and check that no other process holds it"
 
 
-def visible_cores(target: str, devices: Path = Path("/dev")) -> int:
-    advice = "map /dev/neuron0 into the container, and check that no other process holds it"
+def visible_cores(target: str, devices: Path = Path("/dev"), driver: Path = Path("/sys/module/neuron/version")) -> int:
+    advice = _advice(target, driver)
     try:
         # torch-neuronx's own placement code calls this. It is undocumented, so there is a fallback.
         ask_runtime = torch.classes.neuron.Runtime().get_visible_nc_count
@@ -27,6 +31,18 @@ def visible_cores(target: str, devices: Path = Path("/dev")) -> int:
     if count < 1:
         raise NoAccelerator(f"No NeuronCore is visible: {advice}.")
     return count
+
+
+def _advice(target: str, driver: Path) -> str:
+    """The runtime's own error does not tell a wrong driver from a missing device."""
+    oldest, newest, needed = _DRIVERS[target]
+    try:
+        version = driver.read_text().strip()
+    except OSError:
+        return f"the host seems to have no Neuron driver, and {target} needs {needed}. With one, {_MAP_THE_DEVICE}"
+    if oldest <= tuple(map(int, re.findall(r"\d+", version)[:2])) <= newest:
+        return _MAP_THE_DEVICE
+    return f"the host has Neuron driver {version}, and {target} needs {needed}"
 
 
 def _documented_count(present: int) -> int:

@@ -2,16 +2,18 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from itertools import chain
 from pathlib import Path
 
+import numpy as np
 import torch
 
 from anaume.bundle.files import TORCHSCRIPT_FILE
-from anaume.bundle.manifest import Manifest, Precision, Shape
+from anaume.bundle.manifest import Manifest, Shape
 from anaume.errors import BundleError
 from anaume.settings import EngineSettings
 from model_server.backends.base import Batch, Scores
-from model_server.backends.rows import select, to_rows
+from model_server.backends.rows import to_rows
 
 
 @contextmanager
@@ -24,11 +26,11 @@ def inference(threads: int) -> Iterator[None]:
 
 class TorchScriptBackend:
     name = "torchscript"
-    precision: Precision = "fp32"
     concurrency, spare = 1, 0
 
     def __init__(self, folder: Path, manifest: Manifest, settings: EngineSettings) -> None:
         self.shapes: list[Shape] = []
+        self.precision = manifest.precision if manifest.target == "torchscript" else "fp32"
         self.device = device = settings.device
         self._threads = settings.threads
         if device != "cpu" and (torch.device(device).index or 0) >= torch.cuda.device_count():
@@ -41,7 +43,26 @@ class TorchScriptBackend:
     def run(self, batch: Batch) -> list[Scores]:
         with inference(self._threads):
             output = self._module(*(torch.from_numpy(array).to(self.device) for array in to_rows(batch)))
-        return select(output.cpu().numpy(), batch)
+            return _select(output, batch)
 
     def close(self) -> None:
         del self._module
+
+
+def _select(log_probabilities: torch.Tensor, batch: Batch) -> list[Scores]:
+    """Picks on the device. To copy every token's score from a GPU and sort it takes far longer than the model does."""
+    counts = [len(wanted.named) for wanted in batch.wanted]
+    masks = np.repeat(np.arange(len(counts)), counts)
+    tokens = np.fromiter(chain.from_iterable(wanted.named for wanted in batch.wanted), np.int64)
+    named = log_probabilities[torch.from_numpy(masks), torch.from_numpy(tokens)].cpu().numpy()
+    log_probabilities[:, torch.from_numpy(batch.excluded)] = -np.inf
+    most = min(max(wanted.top_k for wanted in batch.wanted), log_probabilities.size(1) - len(batch.excluded))
+    best, best_ids = (each.cpu().numpy() for each in log_probabilities.topk(most))
+    order = np.lexsort((best_ids, -best))  # Ties go to the lower id, as on the other backends.
+    best, best_ids = np.take_along_axis(best, order, 1), np.take_along_axis(best_ids, order, 1)
+    return [
+        Scores(ids[: wanted.top_k], scores[: wanted.top_k], own)
+        for wanted, ids, scores, own in zip(
+            batch.wanted, best_ids, best, np.split(named, np.cumsum(counts)[:-1]), strict=True
+        )
+    ]

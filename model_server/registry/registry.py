@@ -9,7 +9,7 @@ from anaume.api.service import StoredModel
 from anaume.bundle.manifest import ModelId
 from anaume.bundle.store import Store, StoredBundle, version_order
 from anaume.errors import BadBundle, BundleError, Conflict, DefaultVersion, NoRoom, Unavailable, UnknownModel
-from anaume.settings import EngineSettings, ModelServerSettings
+from anaume.settings import EngineSettings, StoreSettings
 from model_server.model import Model
 from model_server.registry.entry import Entry, Lease
 from model_server.registry.memory import Memory
@@ -30,7 +30,7 @@ class Registry:
     ) -> None:
         """`default_name` is for requests that name no model. It is fixed, so that no load changes their meaning."""
         self._store, self._settings, self._default_name = store, settings, default_name
-        self._default_is_required = isinstance(settings, ModelServerSettings) and bool(settings.default_model)
+        self._default_is_required = isinstance(settings, StoreSettings) and bool(settings.default_model)
         self._entries: dict[str, dict[str, Entry]] = {}
         self._default_versions: dict[str, Entry] = {}
         # On a multi-model endpoint, SageMaker chooses what to unload.

@@ -33,7 +33,7 @@ def test_a_log_gets_lines_instead(batch, unbroken, tmp_path):
 )
 def test_a_missing_extra_is_named(batch, tmp_path, missing, arguments, extra):
     env = patched(tmp_path, f"import sys; sys.modules[{missing!r}] = None")
-    assert f"pip install '.[{extra}]'" in batch("-", *arguments, input="[MASK]", env=env, code=1).stderr
+    assert f"pip install 'anaume[{extra}]'" in batch("-", *arguments, input="[MASK]", env=env, code=1).stderr
 
 
 def test_the_model_images_libraries_are_enough(batch, tmp_path):

@@ -2,6 +2,7 @@ import json
 import os
 import pty
 import re
+import shlex
 import shutil
 import signal
 import socket
@@ -11,7 +12,10 @@ from pathlib import Path
 
 import psutil
 import pytest
+import typer
+from typer.testing import CliRunner
 
+from anaume_cli.main import app
 from tests.support.reference import assert_error
 from tests.support.services import ANAUME, free_port, serving, started, wait_until
 
@@ -31,12 +35,8 @@ def all_gone(processes):
 
 def test_the_printed_curl_line_works_and_ctrl_c_leaves_nothing(checkpoint, tmp_path):
     port = free_port()
-    # The script behind `make run`, with the model server moved off its default port.
-    wrapper = tmp_path / "anaume"
-    wrapper.write_text(f'#!/bin/sh\n[ "$1" = serve ] && set -- "$@" --model-port {free_port()}\nexec {ANAUME} "$@"\n')
-    wrapper.chmod(0o755)
-    env = {"PORT": str(port), "BUNDLES": str(tmp_path / "bundles")}
-    with started([ROOT / "scripts/run.sh", wrapper, checkpoint("bert")], port, env) as service:
+    command = [ROOT / "scripts/run.sh", ANAUME, checkpoint("bert"), "--model-port", free_port()]
+    with started(command, port, {"PORT": str(port), "ANAUME_HOME": str(tmp_path)}) as service:
         line = wait_until(lambda: re.search("curl .*", service.output))[0]
         assert len(json.loads(subprocess.check_output(line, shell=True))["labels"]) == 5
         family = service.family()
@@ -54,7 +54,7 @@ def test_only_the_default_model_is_ever_substituted(tmp_path, model, status, ser
     stand_in.chmod(0o755)
     result = subprocess.run([ROOT / "scripts/run.sh", stand_in, model], cwd=tmp_path, capture_output=True, text=True)
     assert result.returncode == status
-    assert ("serve bundles/bert-base-multilingual-cased" in result.stdout) == served
+    assert ("serve google-bert/bert-base-multilingual-cased" in result.stdout) == served
     assert ("Using google-bert/bert-base-multilingual-cased instead" in result.stderr) == served
 
 
@@ -115,3 +115,14 @@ def test_help_imports_nothing_heavy(anaume):
     result = anaume("--help", env={"PYTHONPROFILEIMPORTTIME": "1"})
     assert "model-server" in result.stdout
     assert not re.search(r"\| +(torch|numpy|fastapi|transformers|httpx)$", result.stderr, re.MULTILINE)
+
+
+def test_each_commands_help_has_an_example_that_it_would_accept():
+    commands = typer.main.get_command(app).commands
+    assert len(commands) >= 11
+    for name, command in commands.items():
+        text = CliRunner().invoke(app, [name, "-h"]).output
+        assert not re.search("<bool|BOOL", text)
+        program, word, *arguments = shlex.split(text.partition("Example:")[2])
+        assert (program, word) == ("anaume", name)
+        command.make_context(name, arguments)

@@ -62,7 +62,9 @@ def test_the_sdk_is_pinned_and_comes_from_its_own_index_alone(run, tmp_path, rol
     result, calls = run("sh", tmp_path / "install.sh", role, hardware)
 
     assert result.returncode == 0, result.stderr
-    first, second, rest, imported = calls
+    first, tools, second, rest, imported = calls
+    assert {"--upgrade", "pip", "setuptools<81"} <= set(tools["command"])
+    assert ("islpy<2026.2" in rest["pins"]) == (hardware == "inf2")
     assert {"--no-deps", f"--index-url={TORCH}", "torch"} <= set(first["command"])
     assert {"--no-deps", f"--index-url={NEURON}", *sdk} <= set(second["command"])
     assert not any(word.startswith("--extra-index-url") for word in second["command"])
@@ -72,6 +74,15 @@ def test_the_sdk_is_pinned_and_comes_from_its_own_index_alone(run, tmp_path, rol
     assert {name.split("[")[0] for name in sdk} <= {pin.split("==")[0] for pin in second["pins"]}
     assert [pin for pin in rest["pins"] if pin.startswith("torch==")] == [f"torch=={torch}"]
     assert any(pin.startswith("fastapi==") for pin in rest["pins"])
+
+
+@pytest.mark.parametrize("has_gpu", [False, True])
+def test_make_run_takes_the_cpu_build_of_torch_unless_there_is_a_gpu(run, tmp_path, has_gpu):
+    (tmp_path / "bin/nvidia-smi").symlink_to(shutil.which("true" if has_gpu else "false"))
+    result, calls = run("scripts/cpu_torch.sh", "pip")
+    assert (result.returncode, [call["command"][-2][-8:] for call in calls]) == (0, [] if has_gpu else ["/whl/cpu"])
+    failed, _ = run("scripts/cpu_torch.sh", "false")
+    assert (failed.returncode, "usual build" in failed.stderr) == (0, not has_gpu)
 
 
 def push(run, **variables):

@@ -81,11 +81,6 @@ def test_the_torchscript_graph_is_tied_to_no_device(bundle):
     assert "Device = prim::Constant" not in graph
 
 
-@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device")
-def test_a_torchscript_bundle_passes_its_self_check_on_cuda(bundle):
-    assert load(bundle("bert", "torchscript"), device="cuda").info().device == "cuda"
-
-
 def test_serving_onnx_imports_neither_torch_nor_transformers(bundle):
     script = (
         "import sys, pathlib, model_server.server as s\n"

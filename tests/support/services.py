@@ -43,6 +43,7 @@ def wait_until(condition: Callable[[], T | None], seconds: float = 60) -> T:
 
 def clean_environment(extra: Mapping[str, str] | None = None) -> dict[str, str]:
     inherited = {name: value for name, value in os.environ.items() if not name.startswith(_OWN_SETTINGS)}
+    inherited |= {name: os.environ[name] for name in ["ANAUME_HOME"] if name in os.environ}
     return inherited | dict(extra or {})
 
 

@@ -123,8 +123,9 @@ def test_a_checkpoint_without_a_trained_head_is_refused(source, out):
         ("tohoku-nlp/bert-base-japanese-v3", "unidic-lite"),
     ],
 )
-def test_a_tohoku_models_name_gives_its_dictionary(source, out, name, dictionary):
-    edit_json(source / "tokenizer_config.json", mecab_kwargs=...)
+@pytest.mark.parametrize("words", ["mecab", ...])
+def test_a_tohoku_models_name_gives_its_dictionary(source, out, name, dictionary, words):
+    edit_json(source / "tokenizer_config.json", mecab_kwargs=..., word_tokenizer_type=words)
     edit_json(source / "config.json", _name_or_path=name)
     assert trace(str(source), out, TraceOptions()).tokenizer.mecab.dictionary == dictionary
 

@@ -1,6 +1,5 @@
 """A checkpoint's files: what they are called, and how they are downloaded or gathered into one folder."""
 
-import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
@@ -10,6 +9,7 @@ from huggingface_hub import snapshot_download
 
 from anaume.errors import DownloadError, TraceError
 from anaume.files import FULL_DISK
+from tracing.sources.identity import COMMIT
 
 SENTENCEPIECE_FILES = ["sentencepiece.bpe.model", "spiece.model", "spm.model", "tokenizer.model"]
 VOCABULARIES = ["tokenizer.json", "vocab.txt", "vocab.json", *SENTENCEPIECE_FILES]
@@ -20,8 +20,6 @@ _WEIGHT_FORMATS = [
     ["pytorch_model.bin", "pytorch_model.bin.index.json", "pytorch_model-*-of-*.bin"],
 ]
 WEIGHT_FILES = [name for names in _WEIGHT_FORMATS for name in names]
-HUB_NAME = re.compile(r"\w[\w.-]*(/\w[\w.-]*)?", re.ASCII)
-_COMMIT = re.compile("[0-9a-f]{40}")
 
 
 @dataclass(frozen=True)
@@ -47,7 +45,7 @@ class Source:
 def from_hub(name: str, revision: str | None) -> Source:
     """Everything but the weights, so that an unsuitable model is refused before the long download."""
     folder = _download(name, revision, ["config.json", *TOKENIZER_FILES])
-    return Source(name, folder, folder.name if _COMMIT.fullmatch(folder.name) else revision or "main", on_hub=True)
+    return Source(name, folder, folder.name if COMMIT.fullmatch(folder.name) else revision or "main", on_hub=True)
 
 
 def files_in(folder: Path) -> dict[str, Path]:

@@ -14,7 +14,8 @@ def by_head(x: Tensor, heads: int) -> Tensor:
 def attend(query: Tensor, key: Tensor, value: Tensor, bias: Tensor, heads: int, scale: float) -> Tensor:
     """Eager attention over [rows, length, width], with `bias` as [rows, 1 or heads, queries, keys]."""
     scores = torch.matmul(by_head(query, heads) * scale, by_head(key, heads).transpose(2, 3)) + bias
-    return torch.matmul(torch.softmax(scores, -1), by_head(value, heads)).transpose(1, 2).flatten(2)
+    shares = torch.softmax(scores, -1).type_as(value)  # The bias is fp32, so the softmax is too, even in an fp16 model.
+    return torch.matmul(shares, by_head(value, heads)).transpose(1, 2).flatten(2)
 
 
 def segment_bias(queries: Tensor, keys: Tensor, masked_score: float = MASKED_SCORE) -> Tensor:

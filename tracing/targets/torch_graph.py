@@ -3,6 +3,7 @@
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 
 import torch
@@ -51,13 +52,15 @@ def quiet_tracing() -> Iterator[None]:
         yield
 
 
-def write_torchscript(encoder: Encoder, folder: Path) -> None:
+def write_torchscript(encoder: Encoder, folder: Path, in_fp16: bool = False) -> None:
+    if in_fp16:
+        encoder = replace(encoder, weights={name: weight.half() for name, weight in encoder.weights.items()})
     positions, segments = torch.tensor([[0, 1, 2], [0, 1, 0]]), torch.tensor([[1, 1, 1], [1, 1, 0]])
     rows, masked = (torch.zeros_like(positions), positions, segments), torch.tensor([1, 4])
     examples = {
         "forward": (*rows, masked),
         "before_layers": rows,
-        "after_layers": (torch.zeros(2, 3, encoder.width), masked),
+        "after_layers": (encoder.weights["words"].new_zeros(2, 3, encoder.width), masked),
     }
     with quiet_tracing():
         traced = torch.jit.trace_module(_WholeModel(encoder).eval(), examples, check_trace=False)

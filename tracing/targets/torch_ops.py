@@ -50,7 +50,7 @@ class TokenOps:
 
     def decode(self, x: Tensor) -> Tensor:
         logits = functional.linear(x, self._weight(self._encoder.decoder), self._weight("decoder.bias"))
-        return torch.log_softmax(logits, -1)
+        return torch.log_softmax(logits, -1, torch.float32)
 
     def _attend_in_rows(self, query: Tensor, key: Tensor, value: Tensor, bias: Tensor, how: Attention) -> Tensor:
         if how.relative:

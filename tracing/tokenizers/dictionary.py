@@ -41,7 +41,9 @@ def choose_dictionary(
             return None
     if chosen:
         return chosen
-    if words is None:
+    names = (source.origin, str(config.get("_name_or_path")))
+    by_name = next((each for name in names for pattern, each in _TOHOKU.items() if re.fullmatch(pattern, name)), None)
+    if words is None and not by_name:
         raise TraceError(
             f"{source.origin} is Japanese, but has no tokenizer_config.json that says how to split words. "
             f"For MeCab with WordPiece: {_ASK} "
@@ -52,10 +54,8 @@ def choose_dictionary(
         raise TraceError(f"{source.origin} asks for MeCab with {options}, which anaume does not have. {_ASK}")
     if "mecab_dic" in options:
         return _DECLARED[options["mecab_dic"]]
-    for name in (source.origin, str(config.get("_name_or_path"))):
-        for pattern, dictionary in _TOHOKU.items():
-            if re.fullmatch(pattern, name):
-                return dictionary
+    if by_name:
+        return by_name
     if all(vocabulary[index : index + 1] == [word] for index, word in _FIRST_TOHOKU_WORDS.items()):
         return "ipadic"
     raise TraceError(f"{source.origin} uses MeCab, but does not say with which dictionary. {_ASK}")

@@ -6,6 +6,7 @@ from typing import Any
 
 from fastapi import FastAPI, Response
 
+from anaume.api.service import Info
 from anaume.errors import ApiError
 from anaume.http.responses import response_for
 from anaume.settings import GatewaySettings
@@ -27,6 +28,8 @@ class Gateway:
     check_ready: Callable[[], Awaitable[None]]
     scrape: Callable[[], Awaitable[bytes]]
     """Gives both tiers' metrics."""
+    info: Callable[[], Awaitable[Info]]
+    """Gives the models that the caller may use."""
 
 
 @dataclass(frozen=True)

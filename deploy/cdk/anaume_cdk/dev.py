@@ -9,6 +9,15 @@ from anaume_cdk import neuron
 from anaume_cdk.network import network
 from anaume_cdk.registry import IMAGES, repository
 
+# Amazon Linux 2023 has no Compose, and its Buildx is too old for Compose. These are the versions in deploy/images.mk.
+_DOCKER_PLUGINS = {
+    "compose": "https://github.com/docker/compose/releases/download/v5.5.1/docker-compose-linux-x86_64",
+    "buildx": "https://github.com/docker/buildx/releases/download/v0.34.1/buildx-v0.34.1.linux-amd64",
+}
+# Docker looks in this folder before the one that has the system's Buildx.
+_PLUGIN = "/usr/local/lib/docker/cli-plugins/docker-{0}"
+_INSTALL_PLUGIN = f"curl -fsSL --retry 5 --create-dirs -o {_PLUGIN} {{1}} && chmod 0755 {_PLUGIN}"
+
 
 class DevStack(Stack):
     def __init__(self, scope: Construct, name: str, zone: str) -> None:
@@ -16,6 +25,7 @@ class DevStack(Stack):
         script = neuron.user_data()
         # The service's AMI, for the same driver and Docker; but this host joins no cluster.
         script.add_commands("systemctl mask --now --no-block ecs", "dnf install -y git make")
+        script.add_commands(*(_INSTALL_PLUGIN.format(name, url) for name, url in _DOCKER_PLUGINS.items()))
         instance = ec2.Instance(
             self,
             "Instance",

@@ -37,11 +37,12 @@ def user_data() -> ec2.UserData:
 def add_capacity(scope: Construct, cluster: ecs.Cluster, options: Options) -> ecs.AsgCapacityProvider:
     script = user_data()
     script.add_commands("echo ECS_AWSVPC_BLOCK_IMDS=true >> /etc/ecs/ecs.config")
+    region = options.zones[0][:-1]
     template = ec2.LaunchTemplate(
         scope,
         "Host",
         instance_type=ec2.InstanceType(f"{options.hardware}.xlarge"),
-        machine_image=machine_image(),
+        machine_image=ec2.MachineImage.generic_linux({region: options.ami}) if options.ami else machine_image(),
         user_data=script,
         role=iam.Role(scope, "HostRole", assumed_by=iam.ServicePrincipal("ec2.amazonaws.com")),
         security_group=ec2.SecurityGroup(scope, "HostGroup", vpc=cluster.vpc),

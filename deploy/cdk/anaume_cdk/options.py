@@ -17,6 +17,7 @@ class OptionError(ValueError):
 class Options:
     tag: str
     hardware: str
+    ami: str
     zones: tuple[str, ...]
     certificate: str
     allow: tuple[IPv4Network, ...]
@@ -36,6 +37,7 @@ class Options:
         options = cls(
             tag=_matching(given, "tag", r"\w[\w.-]{0,127}", "an image tag, such as v1"),
             hardware=_matching(given, "hardware", "cpu|inf1|inf2", "cpu, inf1 or inf2") or "cpu",
+            ami=_matching(given, "ami", "ami-[0-9a-f]{8,17}", "an AMI's ID, such as ami-0123456789abcdef0"),
             zones=_zones(given),
             certificate=_matching(
                 given, "certificate", r"arn:aws[\w-]*:acm:[\w-]+:\d{12}:certificate/[\w-]+", "an ACM certificate's ARN"
@@ -52,6 +54,8 @@ class Options:
     def _check_together(self) -> None:
         if self.min_tasks > self.max_tasks:
             raise OptionError(f"min_tasks ({self.min_tasks}) is above max_tasks ({self.max_tasks}).")
+        if self.ami and not self.neuron:
+            raise OptionError("ami is for Inferentia hosts. A cpu task runs on Fargate, which has no AMI.")
         if self.dev and not self.zones:
             raise OptionError("dev needs zones: only some zones have Inf1. docs/ecs.md shows how to list them.")
         if not self.tag:

@@ -10,6 +10,7 @@ _VARIANTS = [
         "zones": _ZONES,
         "certificate": CERTIFICATE,
         "allow": "198.51.100.0/24",
+        "ami": "ami-0123456789abcdef0",
         "min_tasks": "2",
         "max_tasks": "7",
         "task_rps": "500",

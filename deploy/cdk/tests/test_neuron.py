@@ -1,7 +1,7 @@
 import re
 import subprocess
 
-from synthesis import flat, pairs
+from synthesis import HOME, flat, pairs
 
 AMI = "/aws/service/ecs/optimized-ami/amazon-linux-2023/neuron/recommended/image_id"
 HOST_MIB = {"inf1.xlarge": 8192, "inf2.xlarge": 16384}
@@ -17,9 +17,21 @@ def ami(stack, properties):
 
 def test_hosts_run_the_neuron_ami_in_the_given_zones(neuron):
     assert host(neuron)["InstanceType"] == neuron.name.removeprefix("anaume-") + ".xlarge"
-    assert ami(neuron, host(neuron)) == AMI
     assert {subnet["AvailabilityZone"] for subnet in neuron.all("EC2::Subnet")} == {"us-west-2b", "us-west-2d"}
     assert f"ECS_CLUSTER=<{neuron.id_of('ECS::Cluster')}>" in flat(host(neuron)["UserData"])
+
+
+def test_hosts_take_the_latest_ami_unless_one_is_pinned(stacks):
+    assert ami(stacks["inf1"], host(stacks["inf1"])) == AMI
+    name, _, key = host(stacks["inf2"])["ImageId"]["Fn::FindInMap"]
+    assert stacks["inf2"].template["Mappings"][name] == {"us-west-2": {key: "ami-0123456789abcdef0"}}
+
+
+def test_the_dev_instance_gets_the_compose_and_buildx_that_the_files_are_checked_with(stacks):
+    script, checked = flat(stacks["dev"].one("EC2::Instance")["UserData"]), (HOME.parent / "images.mk").read_text()
+    for name in ("compose", "buildx"):
+        version = re.search(rf"{name.upper()}_VERSION := (.*)", checked)[1]
+        assert f"cli-plugins/docker-{name} https://github.com/docker/{name}/releases/download/v{version}/" in script
 
 
 def test_the_model_server_gets_the_device_and_must_use_it(neuron):

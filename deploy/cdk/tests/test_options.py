@@ -28,6 +28,8 @@ HTTPS = {"tag": "v1", "certificate": CERTIFICATE}
         ({"zones": "us-west-2a,us-east-1a"}, "zones of one region"),
         ({"zones": "usw2-az1"}, "zones of one region"),
         ({"dev": "true"}, "dev needs zones"),
+        ({"ami": "latest"}, "an AMI's ID"),
+        ({"ami": "ami-0123456789abcdef0"}, "for Inferentia hosts"),
         ({"dev": "yes"}, "true or false"),
         ({"min_tasks": 0}, "whole number from 1"),
         ({"task_rps": "1.5"}, "whole number from 1"),

@@ -40,7 +40,7 @@ def test_only_the_listed_corrections_change_the_text(bundle, kind):
     assert max(made) > 1
 
 
-@pytest.mark.parametrize(("group", "is_scaled"), [("雨町", True), ("雨の", False)])
+@pytest.mark.parametrize(("group", "is_scaled"), [("雨海", True), ("雨の", False)])
 def test_the_gain_is_the_change_in_the_scores_of_the_token_and_its_neighbours(bundle, checkpoint, group, is_scaled):
     kanji = "".join(dict.fromkeys(each for each in "".join(SENTENCES) if "一" <= each <= "龥" and each not in group))
     texts = [(kanji * 2)[:28] + each + (kanji[::-1] * 2)[:28] for each in group]

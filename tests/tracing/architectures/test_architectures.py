@@ -5,7 +5,7 @@ from types import SimpleNamespace
 import pytest
 import torch
 
-from anaume.errors import BundleError
+from anaume.errors import BundleError, TraceError
 from anaume.settings import EngineSettings
 from model_server.model import Model
 from model_server.self_check import probe_pass
@@ -33,6 +33,27 @@ def assert_matches_pipeline(folder, source):
 @pytest.mark.parametrize("kind", KINDS | VARIANTS)
 def test_packed_answers_equal_the_pipeline(checkpoint, bundle, kind, target):
     assert_matches_pipeline(bundle(kind, target), checkpoint(kind))
+
+
+@pytest.mark.skipif(torch.__version__ < "2.2", reason="this torch has no fp16 on the CPU")
+@pytest.mark.parametrize("kind", ["bert", "deberta-characters", "modernbert"])
+def test_an_fp16_bundle_holds_halves_and_is_nearly_exact(checkpoint, bundle, out, kind):
+    figures = trace(str(checkpoint(kind)), out, TraceOptions(target="torchscript", precision="fp16")).verification
+    assert 1e-4 < figures.max_log_error < 0.05
+    assert {each.dtype for each in torch.jit.load(out / "model.pt").buffers()} == {torch.float16}
+    requests = [{"text": text, "top_k": 1} for text in TEXTS]
+    for half, exact in zip(ask(out, requests), ask(bundle(kind), requests), strict=True):
+        scores = [answer["masks"][0]["candidates"][0]["score"] for answer in (half, exact)]
+        assert scores[0] == pytest.approx(scores[1], rel=0.02)
+
+
+def test_weights_that_overflow_fp16_are_refused(tmp_path, checkpoint, out):
+    source = shutil.copytree(checkpoint("bert"), tmp_path / "source")
+    weights = take_weights(source)
+    weights["bert.encoder.layer.0.intermediate.dense.bias"][0] = 1e5
+    torch.save(weights, source / "pytorch_model.bin")
+    with pytest.raises(TraceError, match="Use fp32"):
+        trace(str(source), out, TraceOptions(target="torchscript", precision="fp16"))
 
 
 @pytest.mark.parametrize("target", ["onnx", "torchscript"])

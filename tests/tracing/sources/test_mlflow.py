@@ -94,7 +94,7 @@ def without_mlflow(monkeypatch):
 
 def test_a_registry_needs_the_extra(out, monkeypatch):
     without_mlflow(monkeypatch)
-    with pytest.raises(AnaumeError, match=r"pip install '\.\[mlflow\]'"):
+    with pytest.raises(AnaumeError, match=r"pip install 'anaume\[mlflow\]'"):
         trace("models:/blanks/1", out, TraceOptions())
 
 

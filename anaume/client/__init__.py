@@ -1,0 +1,1 @@
+"""What a Python program calls: the clients of a service, and a model in its own process."""

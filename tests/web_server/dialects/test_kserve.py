@@ -1,0 +1,131 @@
+"""The Open Inference Protocol with Triton's own client, and KServe's `:predict`."""
+
+import gzip
+import json
+import struct
+
+import numpy as np
+import pytest
+import tritonclient.http as triton
+
+from tests.support.services import serving
+from tests.support.stores import make_store
+
+TEXTS = ["雨が[MASK]", "[MASK]が海"]
+INFER = "/v2/models/ipadic/infer"
+
+
+def tensor(name, values, **options):
+    values = np.array(values, object)
+    return triton.InferInput(name, values.shape, "BYTES").set_data_from_numpy(values, **options)
+
+
+def strings(array):
+    return [each.decode() if isinstance(each, bytes) else each for each in array.flat]
+
+
+@pytest.fixture
+def client(service):
+    with triton.InferenceServerClient(f"127.0.0.1:{service.port}") as client:
+        yield client
+
+
+@pytest.mark.parametrize(
+    ("texts", "how", "options"),
+    [
+        (TEXTS, {}, {}),
+        ([[text] for text in TEXTS], {}, {"priority": 1, "timeout": 10**7, "sequence_id": 5, "model_version": "1"}),
+        (TEXTS, {}, {"request_compression_algorithm": "gzip", "response_compression_algorithm": "gzip"}),
+        (TEXTS, {"binary_data": False}, {"request_compression_algorithm": "deflate"}),
+    ],
+)
+def test_tritons_client_gets_the_native_answers(client, service, texts, how, options):
+    result = client.infer("ipadic", [tensor("any", texts, **how)], request_id="七", **options)
+    native = service.client.post("/invocations", json=[{"text": text} for text in TEXTS]).json()
+    assert strings(result.as_numpy("output-0")) == [answer["labels"][0] for answer in native]
+    assert strings(result.as_numpy("labels")) == [label for answer in native for label in answer["labels"]]
+    scores = [[each["score"] for each in answer["masks"][0]["candidates"]] for answer in native]
+    assert result.as_numpy("scores") == pytest.approx(np.array(scores), abs=1e-6)
+    assert [*map(result.get_response().get, ("id", "model_name", "model_version"))] == ["七", "ipadic", "1"]
+    assert all("binary_data_size" in each["parameters"] for each in result.get_response()["outputs"])
+
+
+def test_targets_parameters_and_chosen_outputs(client, service):
+    outputs = [triton.InferRequestedOutput("scores"), triton.InferRequestedOutput("labels", binary_data=False)]
+    result = client.infer("ipadic", [tensor("targets", ["山", "海が山"]), tensor("text", TEXTS[:1])], outputs=outputs)
+    native = service.client.post("/invocations", json={"text": TEXTS[0], "targets": ["山", "海が山"]}).json()
+    assert (result.get_output("labels")["data"], result.as_numpy("output-0")) == (native["labels"], None)
+    assert client.infer("ipadic", [tensor("text", TEXTS)], parameters={"top_k": 2}).as_numpy("scores").shape == (2, 2)
+    assert client.infer("ipadic", [tensor("text", [])]).as_numpy("labels").shape == (0, 0)
+    with pytest.raises(triton.InferenceServerException, match="Array item 1: Nothing is masked") as raised:
+        client.infer("ipadic", [tensor("text", [TEXTS[0], "雨"])])
+    assert raised.value.status() == "400"
+
+
+def test_health_and_metadata_respect_keys(bundle, tmp_path):
+    store = make_store(tmp_path / "store", dict.fromkeys(["ja/1", "ja/2", "other/1"], bundle("bert")))
+    (tmp_path / "keys.toml").write_text('[keys.app]\nkey = "a-key-of-some-length"\nmodels = ["ja"]\n')
+    key = {"headers": {"x-api-key": "a-key-of-some-length"}}
+    with (
+        serving(store, ANAUME_KEYS_FILE=str(tmp_path / "keys.toml")) as service,
+        triton.InferenceServerClient(f"127.0.0.1:{service.port}") as client,
+    ):
+        assert (client.is_server_live(), client.is_server_ready(), client.is_model_ready("ja")) == (True, True, False)
+        models = [("ja", ""), ("ja", "1"), ("ja", "3"), ("other", "")]
+        assert [client.is_model_ready(*model, **key) for model in models] == [True, True, False, False]
+        assert client.get_server_metadata(**key)["extensions"] == ["binary_tensor_data"]
+        metadata, result = (
+            client.get_model_metadata("ja", **key),
+            client.infer("ja", [tensor("text", TEXTS)], headers=dict(key["headers"])),
+        )
+        assert (metadata["versions"], result.get_response()["model_version"]) == (["1", "2"], "2")
+        described, given = metadata["outputs"], result.get_response()["outputs"]
+        assert (
+            len({str([(o["name"], o["datatype"], len(o["shape"])) for o in each]) for each in (described, given)}) == 1
+        )
+        assert service.client.get("/v1/models", **key).json() == {"models": ["ja"]}
+        assert service.client.get("/v1/models/ja", **key).json() == {"name": "ja", "ready": True}
+
+
+def test_predict_answers_each_texts_best_word(service):
+    texts = [*TEXTS, "[MASK]と[MASK]"]
+    native = service.client.post("/invocations", json=[{"text": text} for text in texts]).json()
+    best = [" ".join(mask["candidates"][0]["token_str"] for mask in answer["masks"]) for answer in native]
+    assert service.client.post("/v1/models/ipadic:predict", json={"instances": texts}).json() == {"predictions": best}
+    assert service.client.post("/v1/models/other:predict", json={"instances": texts}).status_code == 404
+    assert service.client.post("/v1/models/ipadic:predict", json=texts).status_code == 400
+
+
+def message(binary=b"", top=None, **changes):
+    given = {"parameters": {"binary_data_size": len(binary)}} if binary else {"data": ["[MASK]"]}
+    head = json.dumps({"inputs": [{"name": "text", "datatype": "BYTES", "shape": [1]} | given | changes]} | (top or {}))
+    return {"content": head.encode() + binary, "headers": {"Inference-Header-Content-Length": str(len(head))}}
+
+
+@pytest.mark.parametrize(
+    ("sent", "cause"),
+    [
+        ({"json": []}, "the body"),
+        (message(shape=[-1]), "inputs.0.shape.0"),
+        (message(shape=[2]), "must hold 2 strings"),
+        (message(shape=[2, 2]), "[n] or [n, 1]"),
+        (message(shape=[10**9]), "the limit is 2,000"),
+        (message(datatype="INT64", data=[101]), "not token ids"),
+        (message(name="targets"), "one input with the texts"),
+        (message(top={"outputs": [{"name": "logits"}]}), "The outputs are"),
+        (message(top={"parameters": {"topk": 1}}), "Unknown parameter 'topk'"),
+        (message(top={"id": "\ud800"}), "id"),
+        (message(b"\x01\0"), "ends inside"),
+        (message(struct.pack("<I", 99) + b"a"), "ends inside"),
+        (message(struct.pack("<I", 1) + b"\xff"), "not UTF-8"),
+        (message(bytes(8)), "must hold 1 strings"),
+        (message(bytes(4), parameters={"binary_data_size": 5}), "cannot fill"),
+        (message(bytes(5), parameters={"binary_data_size": 4}), "belong to no input"),
+        (message() | {"headers": {"Inference-Header-Content-Length": "999"}}, "number of bytes"),
+        (message() | {"headers": {"Content-Encoding": "gzip"}}, "not valid gzip"),
+        ({"content": gzip.compress(bytes(7 << 20)), "headers": {"Content-Encoding": "gzip"}}, "Decompressed"),
+    ],
+)
+def test_a_bad_message_is_told_its_cause(service, sent, cause):
+    response = service.client.post(INFER, **sent)
+    assert (response.status_code in (400, 413), cause in response.json()["error"]) == (True, True), response.text

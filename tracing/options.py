@@ -1,0 +1,55 @@
+"""The choices that go into a bundle, and the checks that they make sense together. It does not import torch."""
+
+import re
+from dataclasses import dataclass
+from pathlib import Path
+from typing import get_args
+
+from anaume.bundle.manifest import NEURON_TARGETS, Dictionary, Precision, Target
+from anaume.errors import TraceError
+
+_TARGET_FOR_PRECISION: dict[Precision, Target] = {"int8": "onnx", "fp16": "torchscript"}
+# Names and versions go into URLs, folder names and NAME:VERSION.
+NAME = re.compile(r"\w[\w.-]{0,99}")
+_FEWEST_TOKENS = 16
+NAME_RULE = "up to 100 letters, digits, '_', '.' and '-'"
+
+
+@dataclass(frozen=True)
+class TraceOptions:
+    revision: str | None = None
+    target: Target = "onnx"
+    precision: Precision = "fp32"
+    dictionary: Dictionary | None = None
+    name: str | None = None
+    version: str | None = None
+    replace: bool = False
+    shapes: str | None = None
+    calibration: Path | None = None
+    tokenizer: str | None = None
+    max_tokens: int | None = None
+
+
+def check_options(options: TraceOptions) -> None:
+    for flag, value in (("--name", options.name), ("--version", options.version)):
+        if value is not None and not NAME.fullmatch(value):
+            raise TraceError(f"'{flag}' takes {NAME_RULE}, not {value!r}.")
+    for flag, value, choices in (
+        ("--target", options.target, get_args(Target)),
+        ("--precision", options.precision, ("fp32", *_TARGET_FOR_PRECISION)),
+        ("--mecab-dictionary", options.dictionary, get_args(Dictionary)),
+    ):
+        if value is not None and value not in choices:
+            raise TraceError(f"'{flag}' takes {', '.join(choices)}; not {value!r}.")
+    if options.max_tokens is not None and options.max_tokens < _FEWEST_TOKENS:
+        raise TraceError(f"'--max-tokens' must be {_FEWEST_TOKENS} or more, not {options.max_tokens}.")
+    if options.shapes is not None and options.target not in NEURON_TARGETS:
+        raise TraceError(f"'--shapes' is for the inf1 and inf2 targets; {options.target} takes any shape.")
+    if (target := _TARGET_FOR_PRECISION.get(options.precision, options.target)) != options.target:
+        raise TraceError(f"'--precision {options.precision}' is for the {target} target, not {options.target}.")
+    if options.calibration and options.precision != "int8":
+        raise TraceError("'--calibration' needs '--precision int8'.")
+
+
+def default_target(precision: Precision) -> Target:
+    return _TARGET_FOR_PRECISION.get(precision, "onnx")
