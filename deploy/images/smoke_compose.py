@@ -9,6 +9,7 @@ from typing import Any
 from containers import ANSWER, QUESTION, build, call, inside, megabytes, output, pairs, report_size, require, serving
 
 KEY = "smoke"
+MISREAD, CORRECTED = "コ一ヒーを飲む", "コーヒーを飲む"
 
 
 def services() -> dict[str, Any]:
@@ -40,4 +41,8 @@ def check(scratch: Path) -> None:
         call(port, "POST /invocations", {"text": QUESTION}, status=401)
         answer = call(port, "POST /invocations", {"text": QUESTION}, {"Authorization": f"Bearer {KEY}"})
         require(answer["labels"][0] == ANSWER, f"expected {ANSWER} first: {answer}")
+        request = {"task": "correct", "text": MISREAD}
+        corrected = call(port, "POST /invocations", request, {"Authorization": f"Bearer {KEY}"})["text"]
+        require(corrected == CORRECTED, f"expected {CORRECTED}, not {corrected}")
     print(f"{QUESTION} gave {', '.join(answer['labels'])} from {answer['model']}.")
+    print(f"{MISREAD} became {corrected}.")
