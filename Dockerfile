@@ -110,6 +110,7 @@ RUN --mount=type=bind,from=kit,source=/kit,target=/kit \
 
 # The model image as root: a SageMaker Processing job's folders belong to root, and a job cannot choose its user.
 FROM model-files AS processing
+RUN --mount=type=bind,from=kit,source=/kit,target=/kit sh /kit/install.sh tables cpu
 CMD ["batch", "--help"]
 
 FROM model-files AS model

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 import anaume
-from anaume.errors import AnaumeError
+from anaume.errors import AnaumeError, TraceError
 from anaume.extras import needs_extra
 from anaume_cli import calls, flags
 from anaume_cli.batch import batch
@@ -65,7 +65,7 @@ def trace(
         str, typer.Argument(help="A Hugging Face Hub name, a folder, a TorchServe .mar, or MLflow's models:/ URI.")
     ],
     out: Annotated[Path | None, typer.Option(help="The bundle's folder.", show_default="in $ANAUME_HOME")] = None,
-    force: Annotated[bool, typer.Option("--force", help="Replace a bundle already at --out.")] = False,
+    force: Annotated[bool, typer.Option("--force", help="Replace a bundle that is already there.")] = False,
     *,
     tracing: "TraceOptions",
 ) -> None:
@@ -74,19 +74,22 @@ def trace(
     from tracing.steps import Steps
 
     _unwind_on_sigterm()
-    steps = Steps()
+    steps, tracing = Steps(), replace(tracing, replace=force)
     if out is None:
         from anaume.bundle.manifest import read_manifest
         from anaume.settings import EngineSettings, load_settings
         from tracing.cache import servable
+        from tracing.sources.identity import is_checkpoint
 
+        if not is_checkpoint(source):
+            raise TraceError(f"{source} is neither a checkpoint nor a Hub name such as 'owner/model'.")
         with servable(source, tracing, load_settings(EngineSettings).device) as folder:
             print_traced(read_manifest(folder, check_files=False), folder, steps.elapsed)
         return
     with needs_extra("trace", "'anaume trace'"):
         from tracing.trace import trace
 
-    print_traced(trace(source, out, replace(tracing, replace=force), steps.start), out, steps.elapsed)
+    print_traced(trace(source, out, tracing, steps.start), out, steps.elapsed)
 
 
 @_command("pack bundles/cased --out model.tar.gz")
@@ -135,6 +138,7 @@ def serve(
     model_port: Annotated[
         int | None, typer.Option(help="The model server's port.", min=1, max=65535, show_default="8000")
     ] = None,
+    force: Annotated[bool, typer.Option("--force", help="Trace again, even if $ANAUME_HOME has the bundle.")] = False,
     *,
     tracing: "TraceOptions",
 ) -> None:
@@ -151,7 +155,7 @@ def serve(
     check_ports(settings, model_port)  # Before the wait for a trace.
     _unwind_on_sigterm()
     model = model or ("/opt/ml/models" if settings.multi_model else "/opt/ml/model")
-    with servable(model, tracing, load_settings(EngineSettings).device) as folder:
+    with servable(model, replace(tracing, replace=force), load_settings(EngineSettings).device) as folder:
         supervise(folder, settings, model_port)
 
 

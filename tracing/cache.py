@@ -10,18 +10,19 @@ import json
 import os
 import shutil
 import sys
+import uuid
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import asdict, replace
 from pathlib import Path
 
-from platformdirs import user_cache_path
+from platformdirs import user_cache_dir
 
 import anaume
-from anaume.bundle.manifest import MANIFEST_FILE
+from anaume.bundle.manifest import MANIFEST_FILE, read_manifest
 from anaume.errors import DownloadError, TraceError
 from tracing.options import NAME, TraceOptions, check_options
-from tracing.sources.identity import is_checkpoint, place_of, state_of
+from tracing.sources.identity import is_checkpoint, path_of, place_of, state_of
 from tracing.subprocess_trace import trace_in_subprocess
 
 
@@ -31,12 +32,12 @@ def servable(source: str, options: TraceOptions, device: str) -> Iterator[Path]:
     if not is_checkpoint(source):
         if options != TraceOptions():
             raise TraceError(f"The options for tracing need a Hub name or a checkpoint, and {source} is neither.")
-        yield Path(os.path.expanduser(source))  # noqa: PTH111 (pathlib raises for an unknown user)
+        yield path_of(source)
         return
     if device != "cpu" and options.target == "onnx" and options.precision == "fp32":
         options = replace(options, target="torchscript")
     check_options(options)
-    home = Path(os.getenv("ANAUME_HOME") or user_cache_path("anaume")).expanduser().absolute()
+    home = path_of(os.getenv("ANAUME_HOME") or user_cache_dir("anaume")).absolute()
     with ExitStack() as held:
         try:
             bundle = _find_or_trace(home / "bundles" / _request_name(source, options), source, options, held)
@@ -50,26 +51,40 @@ def servable(source: str, options: TraceOptions, device: str) -> Iterator[Path]:
 def _find_or_trace(folder: Path, source: str, options: TraceOptions, held: ExitStack) -> Path:
     folder.mkdir(parents=True, exist_ok=True)
     with _locked(folder, fcntl.LOCK_EX, f"Waiting for another process that is preparing {source}") as lock:
-        states = [state_of(source, options.revision), *map(state_of, _other_inputs(options))]
-        earlier = sorted(folder.glob(f"[!.]*/{MANIFEST_FILE}"), key=lambda path: path.stat().st_mtime_ns)
-        # The Hub's part of a name is apart from the rest, which must match even when the Hub cannot be asked.
-        local = _digest([anaume.__version__, *(state.files for state in states)])
-        bundle = folder / f"{local}-{_digest([state.commit for state in states])}"
-        usable = [path.parent for path in earlier if path.parent.name.startswith(local)]
-        if usable and any(state.is_unknown for state in states):
-            bundle = usable[-1]
-        elif not (bundle / MANIFEST_FILE).exists():
-            try:
-                _say(f"Tracing {source} into {folder}. The next start will use that bundle.")
-                trace_in_subprocess(source, bundle, replace(options, replace=True), lock)
-            except DownloadError as error:
-                if not usable:
-                    raise
-                _say(f"{error}\nUsing the revision that was traced before.")
-                bundle = usable[-1]
+        bundle = _newest(folder, source, options, lock)
         held.enter_context(_locked(bundle, fcntl.LOCK_SH))
         _remove_unused(folder)
     return bundle
+
+
+def _newest(folder: Path, source: str, options: TraceOptions, lock: int) -> Path:
+    states = [state_of(source, options.revision), *map(state_of, _other_inputs(options))]
+    # The commits are apart from the rest of a name, which must match even when the Hub cannot be asked.
+    local = _digest([anaume.__version__, *(state.files for state in states)])
+
+    def at(commit: str | None) -> Path:
+        return folder / f"{local}-{_digest([commit, *(state.commit for state in states[1:])])}"
+
+    bundle = at(states[0].commit)
+    earlier = max(folder.glob(f"{local}-*/{MANIFEST_FILE}"), key=lambda path: path.stat().st_mtime_ns, default=None)
+    if earlier and not options.replace:
+        if (bundle / MANIFEST_FILE).exists():
+            return bundle
+        if any(state.is_unknown for state in states) or not os.access(folder, os.W_OK):
+            return earlier.parent
+    _say(f"Tracing {source} into {folder}. The next start will use that bundle.")
+    try:
+        trace_in_subprocess(source, traced := folder / "new", replace(options, replace=True), lock)
+    except DownloadError as error:
+        if not earlier or options.replace:
+            raise
+        _say(f"{error}\nUsing the revision that was traced before.")
+        return earlier.parent
+    # If the Hub fails meanwhile, its client quietly gives an older commit from its own cache.
+    bundle = at(read_manifest(traced, check_files=False).revision) if states[0].on_hub else bundle
+    if bundle.exists():
+        bundle.rename(folder / uuid.uuid4().hex)
+    return traced.rename(bundle)
 
 
 def _remove_unused(folder: Path) -> None:
@@ -91,7 +106,11 @@ def _other_inputs(options: TraceOptions) -> list[str]:
 
 
 def _request_name(source: str, options: TraceOptions) -> str:
-    flags = {name: value for name, value in asdict(replace(options, tokenizer=None, calibration=None)).items() if value}
+    flags = {
+        name: value
+        for name, value in asdict(replace(options, tokenizer=None, calibration=None, replace=False)).items()
+        if value
+    }
     digest = _digest([flags, *map(place_of, (source, *_other_inputs(options)))])
     return "-".join([*NAME.findall(place_of(source).rpartition("/")[2][:40]), digest])
 
@@ -103,7 +122,8 @@ def _digest(content: object) -> str:
 @contextmanager
 def _locked(folder: Path, kind: int, while_waiting: str = "") -> Iterator[int]:
     """The system releases the lock however the process ends. It is on a file, since NFS cannot lock a folder."""
-    descriptor = os.open(_lock_file(folder), os.O_RDWR | os.O_CREAT, 0o666)
+    access = os.O_RDWR if os.access(folder.parent, os.W_OK) else os.O_RDONLY  # A cache in an image may be read-only.
+    descriptor = os.open(_lock_file(folder), access | os.O_CREAT, 0o666)
     try:
         try:
             fcntl.flock(descriptor, kind | fcntl.LOCK_NB)

@@ -49,7 +49,7 @@ def load(
             target=target or default_target(precision),
             precision=precision,
             calibration=Path(calibration) if calibration else None,
-            max_tokens=max_tokens,
+            max_tokens=None if max_tokens is None else int(max_tokens),
             dictionary=mecab_dictionary,
         )
         folder = held.enter_context(servable(os.fspath(source), options, settings.device))

@@ -52,8 +52,9 @@ def info_call() -> Call:
 
 
 def many_calls(task: str, requests: object, return_errors: bool, options: Mapping[str, object]) -> Calls:
-    common = {name: value for name, value in options.items() if name != "progress"}
-    encoded(request_of(task, "", common))  # An option that cannot be sent is not any one item's fault.
+    common = request_of(task, "", {name: value for name, value in options.items() if name != "progress"})
+    encoded(common)  # An option that cannot be sent is not any one item's fault.
+    del common["texts" if task == "rank" else "text"]
     (given, count), size = items_of(requests), _FIRST_SIZE
     items = (_item(task, each, common) for each in given)
     outcomes: list[Any] = []

@@ -24,7 +24,7 @@ from anaume_batch.readers.records import Record, Shown
 _MISSING = {"", "na", "n/a", "#n/a", "<na>", "nan", "null", "none", "\\n"}
 _MASK = re.compile(r"\[MASK\]|<mask>")
 _BOOLEAN = TypeAdapter(bool)
-_NUMERIC_FIELDS = ("mask_index", "top_k", "context", "weight", "threshold")
+_NUMERIC_FIELDS = ("mask_index", "top_k", "context", "weight", "threshold", "joint", "per_token", "whole_word")
 # Any other field is the user's own. A name added to a task here would change what existing jobs make of such a field.
 _TASK_FIELDS = {
     "fill": ("mask_index", "span", "top_k", "targets", "joint"),
@@ -79,7 +79,9 @@ def request_of(record: Record, options: Options) -> dict[str, Any]:
     request: dict[str, Any] = {}
     for field, name in names.items():
         value = record.fields[name]
-        if isinstance(value, Shown) and field in _NUMERIC_FIELDS and not value.is_date:
+        if isinstance(value, Shown) and value.fault and field not in _NUMERIC_FIELDS:
+            raise InvalidRequest(value.fault)
+        if isinstance(value, Shown) and field in _NUMERIC_FIELDS and value.value is not None and not value.is_date:
             value = value.value  # Its format may round it, or add a unit.
         elif field == "model" and not record.model_field_applies:
             value = None if str(value).strip().casefold() in _MISSING else str(value).strip()

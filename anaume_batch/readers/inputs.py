@@ -97,6 +97,8 @@ def _spool(pipe: StoragePath | None, scratch: Path) -> StoragePath:
 
 def _in_folder(folder: StoragePath) -> list[tuple[str, StoragePath]]:
     names = [name for name in folder.files() if not any(level.startswith(_CLUTTER) for level in name.split("/"))]
+    if any(name.startswith("_delta_log/") for name in names):
+        raise BatchError(f"{folder} is a Delta table, whose files hold deleted rows too. Export it as plain Parquet.")
     members: dict[str, tuple[str, StoragePath]] = {}
     for name in sorted(name for name in names if not name.endswith(_BACKUPS) and name not in _PARQUET_SUMMARIES):
         file = folder.child(name)
@@ -136,7 +138,7 @@ def _inspect(path: StoragePath, name: str, member: str | None, options: Options)
             if start == b"PAR1":
                 with needs_extra("parquet", f"Reading {name}"):
                     from anaume_batch.readers.parquet import find_table
-                return InputFile(path, name, member, "", find_table(content, name, options), None)
+                return InputFile(path, name, member, "", find_table(content, name, member, options), None)
             # A folder may mix encodings, so --encoding does not apply to those of its files that are clearly UTF-8.
             is_utf_8 = member is not None and options.encoding and is_clearly_utf_8(content)
             encoding = find_encoding(content, name, "utf-8" if is_utf_8 else options.encoding)

@@ -18,7 +18,8 @@ BY_LOCALE = {
 }
 BY_LOCALE |= dict.fromkeys((27, 36, 50, 57), "[$-411]ge.m.d") | dict.fromkeys((34, 52, 55), "yyyy年m月")
 BY_LOCALE |= dict.fromkeys((28, 29, 51, 54, 58), "[$-411]ggge年m月d日") | dict.fromkeys((35, 53, 56), "m月d日")
-BY_LOCALE |= {5: "#,##0", 6: "#,##0", 7: "#,##0.00", 8: "#,##0.00"}
+# The currency formats, without the reader's own symbol.
+BY_LOCALE |= {5: "#,##0", 6: "#,##0", 7: "#,##0.00", 8: "#,##0.00", 42: "#,##0", 44: "#,##0.00"}
 
 _TOKEN = re.compile(
     r'"[^"]*"|[\\_*].|\[[^]]*]|general|am/pm|e[+-]0+|a{3,4}|([ymdhsge])\1*|.', re.IGNORECASE | re.DOTALL

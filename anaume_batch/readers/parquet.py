@@ -7,6 +7,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from decimal import Decimal
 from typing import IO, Any
+from urllib.parse import unquote
 
 import pyarrow
 import pyarrow.parquet
@@ -20,18 +21,27 @@ from anaume_batch.readers.records import Record, record_of
 from anaume_batch.readers.tables import column_names
 
 _ROWS_AT_ONCE, _BUFFER_BYTES = 256, 1 << 20
+_NO_PARTITION = "__HIVE_DEFAULT_PARTITION__"
 
 
 @dataclass(frozen=True)
 class ParquetTable:
     names: list[str]
     text_column: str
+    partition: dict[str, str | None]
+    """The last columns, which Spark and pandas keep in the names of folders, as in lang=ja/."""
 
     def records(self, file: IO[bytes], name: str) -> Iterator[Record]:
         number = 0
         with _opened(file, name) as table:
             for batch in table.iter_batches(_ROWS_AT_ONCE, use_threads=False):
-                batch = batch.rename_columns(self.names)
+                # Categories become their values, because each file may have others.
+                own = [
+                    each.dictionary_decode() if pyarrow.types.is_dictionary(each.type) else each
+                    for each in batch.columns
+                ]
+                named = [pyarrow.array([value] * len(batch), "string") for value in self.partition.values()]
+                batch = pyarrow.record_batch([*own, *named], self.names)
                 # Python's own types cannot hold nanoseconds.
                 columns = [
                     each.cast("string") if pyarrow.types.is_timestamp(each.type) else each for each in batch.columns
@@ -42,9 +52,12 @@ class ParquetTable:
                     yield record._replace(text_column=self.text_column, arrow_row=(batch, index))
 
 
-def find_table(file: IO[bytes], name: str, options: Options) -> ParquetTable:
+def find_table(file: IO[bytes], name: str, member: str | None, options: Options) -> ParquetTable:
     with _opened(file, name) as table:
-        names = column_names(table.schema_arrow.names)
+        own = table.schema_arrow.names
+    levels = (map(unquote, level.split("=", 1)) for level in (member or "").split("/")[:-1] if "=" in level)
+    partition = {key: None if value == _NO_PARTITION else value for key, value in levels if key not in own}
+    names = column_names([*own, *partition])
     known = {str(position): each for position, each in enumerate(names, 1)} | {plain_name(each): each for each in names}
     if not (column := known.get(plain_name(options.text_column))):
         raise BatchError(
@@ -55,13 +68,16 @@ def find_table(file: IO[bytes], name: str, options: Options) -> ParquetTable:
         request_fields(names, column, options, options.has_store)
     except InvalidRequest as error:
         raise BatchError(f"{name}: {error}") from None
-    return ParquetTable(names, column)
+    return ParquetTable(names, column, partition)
 
 
 @contextmanager
 def _opened(file: IO[bytes], name: str) -> Iterator[Any]:
     try:
-        with pyarrow.parquet.ParquetFile(file, buffer_size=_BUFFER_BYTES, pre_buffer=False) as table:
+        # In nanoseconds, Spark's timestamps would overflow at a date such as 9999-12-31.
+        with pyarrow.parquet.ParquetFile(
+            file, buffer_size=_BUFFER_BYTES, pre_buffer=False, coerce_int96_timestamp_unit="us"
+        ) as table:
             yield table
     except (pyarrow.ArrowException, ValueError, OverflowError) as error:
         raise BatchError(f"{name} cannot be read as Parquet: {str(error).rstrip('.')}.") from None

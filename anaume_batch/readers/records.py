@@ -9,7 +9,6 @@ from anaume.api.requests import unique_fields
 from anaume.errors import UnreadableBody
 from anaume_batch.options import Options
 from anaume_batch.readers.lines import Line
-from anaume_batch.readers.number_formats import BY_LOCALE, is_date_format
 
 # Far beyond any real record, and well within what Python can recurse through.
 _MAX_DEPTH = 64
@@ -25,21 +24,14 @@ class ExactFloat(float):
 
 
 class Shown(str):
-    """A workbook's number or truth value, as its user saw it."""
+    """A workbook's cell that is not plain text, as its user saw it."""
 
-    value: float
-    number_format: str | int
-
-    def __new__(cls, text: str, value: float = 0, number_format: str | int = "General") -> "Shown":
-        shown = super().__new__(cls, text)
-        shown.value, shown.number_format = value, number_format
-        return shown
-
-    @property
-    def is_date(self) -> bool:
-        return is_date_format(
-            BY_LOCALE[self.number_format] if isinstance(self.number_format, int) else self.number_format
-        )
+    value: float | None = None
+    number_format: str | int = "General"
+    """A format code, or the id of a built-in format."""
+    fault: str | None = None
+    """Why it must not be taken for text."""
+    is_date: bool = False
 
 
 class Record(NamedTuple):

@@ -3,6 +3,7 @@
 import csv
 import datetime
 import io
+import re
 import warnings
 from collections.abc import Iterator
 from contextlib import ExitStack, closing, contextmanager, suppress
@@ -12,7 +13,6 @@ from typing import IO, Any
 
 import openpyxl
 from openpyxl.utils.datetime import MAC_EPOCH, to_excel
-from openpyxl.utils.escape import unescape
 
 from anaume.api.requests import plain_name
 from anaume.errors import AnaumeError
@@ -21,13 +21,16 @@ from anaume_batch.options import Options
 from anaume_batch.readers import number_formats
 from anaume_batch.readers.layout import find_layout
 from anaume_batch.readers.lines import Line
-from anaume_batch.readers.records import Record, Shown, unreadable
+from anaume_batch.readers.records import Record, Shown
 from anaume_batch.readers.tables import HEAD_LINES, Header, column_names, table_record
 
 _DAYS_TO_1904 = 1462
 
-Row = tuple[int, list[str], str | None]
-"""Its number, its cells, and the reason if they cannot be trusted."""
+# Excel writes a carriage return as _x000D_, and some programs write an emoji as two such escapes. Others are left,
+# since openpyxl has already removed what told them from text such as photo_x1920_y1080.
+_ESCAPE = re.compile("_x(00[01][0-9A-F]|005F|D[89A-F][0-9A-F]{2})_")
+
+Row = tuple[int, list[str]]
 
 
 @dataclass(frozen=True)
@@ -37,13 +40,12 @@ class Sheet:
 
     def records(self, file: IO[bytes], name: str) -> Iterator[Record]:
         with _opened(file, name) as books:
-            for number, cells, problem in _rows(books, self.title):
+            for number, cells in _rows(books, self.title):
                 if number <= self.header.last_line:
                     continue
                 # Notes to the right of a table are kept too.
                 header = replace(self.header, cells=self.header.cells + ("",) * (len(cells) - len(self.header.cells)))
-                record = table_record(number, header, column_names(header.cells), cells)
-                yield unreadable(number, "\t".join(cells), problem) if problem else record
+                yield table_record(number, header, column_names(header.cells), cells)
 
 
 def find_sheet(file: IO[bytes], name: str, options: Options) -> tuple[Sheet, str | None]:
@@ -88,8 +90,8 @@ def _chosen(titles: list[str], asked: str, name: str) -> str:
 
 def _as_lines(head: list[Row]) -> list[Line]:
     """As Excel would save them, so that the header is found in the same way as in a text file."""
-    lines, width = [], max(len(cells) for _, cells, _ in head)
-    for number, cells, _ in head:
+    lines, width = [], max(len(cells) for _, cells in head)
+    for number, cells in head:
         text = io.StringIO()
         csv.writer(text, delimiter="\t", quoting=csv.QUOTE_ALL).writerow(cells + [""] * (width - len(cells)))
         lines.append(Line(number, text.getvalue(), None))
@@ -116,31 +118,47 @@ def _opened(file: IO[bytes], name: str) -> Iterator[list[Any]]:
 
 def _rows(books: list[Any], title: str) -> Iterator[Row]:
     """Those that are not blank."""
+    # Otherwise openpyxl makes dates of numbers, and loses each that is too large for a date.
+    books[0]._date_formats = books[0]._timedelta_formats = set()
     sheets = [book[title] for book in books]
     for sheet in sheets:
         sheet.reset_dimensions()  # Some programs declare too few rows.
     for number, (cells, formulas) in enumerate(zip(*(sheet.iter_rows() for sheet in sheets), strict=True), 1):
-        texts, problem = [_shown(cell, books[0].epoch) for cell in cells], None
-        for cell, formula in zip(cells, formulas, strict=True):
-            if formula.data_type == "f" and cell.value is None and cell.data_type == "n":
-                problem = f"{cell.coordinate} has a formula whose result was not saved. Save the workbook in Excel."
+        texts = [_read(cell, formula, books[0].epoch) for cell, formula in zip(cells, formulas, strict=True)]
         while texts and not texts[-1].strip():
             texts.pop()
-        if texts or problem:
-            yield number, texts, problem
+        if texts:
+            yield number, texts
 
 
-def _shown(cell: Any, epoch: datetime.datetime) -> str:
-    value = cell.value
-    if value is None or isinstance(value, str):
-        # Excel writes a carriage return as _x000D_, and some programs write an emoji as two such escapes.
-        return str(unescape(value or "")).encode("utf-16", "surrogatepass").decode("utf-16", "replace")
-    if isinstance(value, bool):
-        return Shown(str(value).upper(), value, "General")
-    format_id = cell.style_array.numFmtId
+def _read(cell: Any, formula: Any, epoch: datetime.datetime) -> str:
+    if formula.data_type == "f" and cell.value is None and cell.data_type == "n":
+        shown = Shown(getattr(formula.value, "text", formula.value))
+        shown.fault = f"{cell.coordinate} has a formula whose result was not saved. Save the workbook in Excel."
+    elif cell.data_type == "e":
+        shown = Shown(cell.value)
+        shown.fault = f"{cell.coordinate} holds the error {cell.value}."
+    elif cell.value is None or isinstance(cell.value, str):
+        text = _ESCAPE.sub(lambda found: chr(int(found[1], 16)), cell.value or "")
+        return text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
+    else:
+        shown = _number(cell, epoch)
+        if formula.data_type == "f" and shown == "0":
+            shown.fault = (
+                f"{cell.coordinate} has a formula that gave 0: it reads an empty cell, or was never worked out."
+            )
+    return shown
+
+
+def _number(cell: Any, epoch: datetime.datetime) -> Shown:
+    value, format_id = cell.value, cell.style_array.numFmtId
     code = number_formats.BY_LOCALE.get(format_id) or cell.number_format
-    if not isinstance(value, int | float):
+    is_date = number_formats.is_date_format(code)
+    if not isinstance(value, int | float):  # A few programs store a date as ISO text.
         value = to_excel(value)
-    elif epoch == MAC_EPOCH and number_formats.is_date_format(code):
+    elif epoch == MAC_EPOCH and is_date and value >= 1 and "[h" not in code:
         value += _DAYS_TO_1904
-    return Shown(number_formats.shown(value, code), value, format_id if format_id in number_formats.BY_LOCALE else code)
+    shown = Shown(str(value).upper() if isinstance(value, bool) else number_formats.shown(value, code))
+    shown.value, shown.is_date = value, is_date
+    shown.number_format = format_id if format_id in number_formats.BY_LOCALE else code
+    return shown

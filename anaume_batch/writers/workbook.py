@@ -38,11 +38,13 @@ class WorkbookWriter(WholeFileWriter):
 
             def write(row: int, values: Iterable[object]) -> None:
                 for column, value in enumerate(values):
-                    value, code = (value.value, value.number_format) if isinstance(value, Shown) else (value, 0)
+                    code = None
+                    if isinstance(value, Shown) and value.value is not None:
+                        code, value = value.number_format, value.value
                     if isinstance(value, bool):
                         sheet.write_boolean(row, column, value)
                     elif isinstance(value, int | float) and (code or _fits_a_number_cell(value)):
-                        sheet.write_number(row, column, value, style(code))
+                        sheet.write_number(row, column, value, style(code or "General"))
                     elif (text := cut_for_excel(as_text(value))).startswith("<r>"):
                         # XlsxWriter would copy this into the file as XML.
                         sheet.write_rich_string(row, column, text[0], text[1], text[2:])

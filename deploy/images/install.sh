@@ -13,6 +13,7 @@ case $role-$hardware in
     tracer-inf1) extra=trace-torch sdk='torch-neuron neuron-cc[tensorflow]' ;;
     tracer-inf2) extra=trace-torch sdk='torch-neuronx libneuronxla neuronx-cc nki' ;;
     model-cpu | sagemaker-cpu) extra=onnx,s3 sdk= ;;
+    tables-*) extra=parquet,xlsx sdk= ;;
     model-inf1 | sagemaker-inf1) extra=torchscript sdk=torch-neuron ;;
     # The compiler is a dependency of the runtime's packages.
     model-inf2 | sagemaker-inf2) extra=torchscript sdk='torch-neuronx libneuronxla neuronx-cc nki' ;;

@@ -42,7 +42,7 @@ def test_the_other_tasks_and_an_items_own_field(client):
     scored = client.score_many(["雨が海", {"text": "雨", "top_k": 1}], top_k=3)
     assert [len(answer.tokens[0].candidates) for answer in scored] == [3, 1]
     lists = [np.array(["雨", "海"]), pd.Series(["雨", "海"]), {"texts": ("雨", "海"), "priors": np.array([99, 0])}]
-    assert [answer.ranking[0].index for answer in client.rank_many(lists, priors=[0, 99])] == [1, 1, 0]
+    assert [answer.ranking[0].index for answer in client.rank_many(lists, priors=iter([0, 99]))] == [1, 1, 0]
     corrected = client.correct_many(["雨が海", "雨が山"], confusions=np.array([["海", "山"]]), threshold=0)
     assert corrected[0].text == corrected[1].text
     assert (client.fill_many([]), client.fill("雨が海", span=np.array([2, 3])).masks[0].start) == ([], 2)

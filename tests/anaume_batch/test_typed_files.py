@@ -11,7 +11,7 @@ import pyarrow.parquet as pq
 import pytest
 import xlsxwriter
 
-from tests.anaume_batch.jobs import killed_at_change, read_lines, read_table, saved_parts
+from tests.anaume_batch.jobs import killed_at_change, parse_lines, read_lines, read_table, saved_parts
 
 TEXT = "雨が[MASK]"
 DAY = datetime.datetime(2024, 1, 5)
@@ -24,7 +24,7 @@ def workbook(path, sheets, **options):
             sheet = book.add_worksheet(title)
             for row, cells in enumerate(rows):
                 for column, cell in enumerate(cells):
-                    value, code = cell if isinstance(cell, tuple) else (cell, 0)
+                    value, code = cell if isinstance(cell, tuple) else (cell, "General")
                     sheet.write(row, column, value, book.add_format({"num_format": code}))
     return path
 
@@ -41,7 +41,7 @@ def test_cells_are_read_as_their_user_saw_them_and_written_back_as_they_were(bat
         ["調査票", None, (DAY, "yyyy/m/d")],
         [],
         [None, "ID", "受付日", "Text", "Top K", "done"],
-        [None, (7, "000"), (DAY, "yyyy/m/d"), TEXT, (2, '0"件"'), True, "a note\r\nto the right"],
+        [None, (7, "000"), (DAY, "yyyy/m/d"), TEXT, (2, '0"件"'), True, "a_x1920_note\r\nto the right"],
         [],
         [None, "007", (DAY, 57), TEXT],
         [None, 4901234567890, (DAY, 14), None],
@@ -51,7 +51,11 @@ def test_cells_are_read_as_their_user_saw_them_and_written_back_as_they_were(bat
     assert "the sheet '回答' is read, and ['表紙'] left out, and the header is on row 4" in log
     first, second, third = read_lines(tmp_path / "out.jsonl")
     own = {"ID": "007", "受付日": "2024/1/5", "Text": TEXT, "Top K": "2件", "done": "TRUE"}
-    assert (first["line"], first["input"], len(first["labels"])) == (5, own | {"column_7": "a note\r\nto the right"}, 2)
+    assert (first["line"], first["input"], len(first["labels"])) == (
+        5,
+        own | {"column_7": "a_x1920_note\r\nto the right"},
+        2,
+    )
     assert (second["input"]["ID"], second["input"]["受付日"], len(second["labels"])) == ("007", "R6.1.5", 5)
     assert (third["line"], third["input"]["ID"], third["error"]) == (8, "4901234567890", "'text' is blank.")
     batch(source, tmp_path / "out.xlsx", code=4)
@@ -60,6 +64,7 @@ def test_cells_are_read_as_their_user_saw_them_and_written_back_as_they_were(bat
     assert (one["受付日"].value, one["受付日"].number_format, three["受付日"].value) == (DAY, "yyyy/m/d", DAY)
     assert (one["done"].value, two["受付日"].style_id != one["done"].style_id) == (True, True)
     assert one["score_1"].value == pytest.approx(first["masks"][0]["candidates"][0]["score"], rel=1e-3)
+    assert one["score_1"].number_format == "General"
     assert (one["label_1"].value, three["error"].value) == (first["labels"][0], "'text' is blank.")
 
 
@@ -89,12 +94,37 @@ def test_a_formula_gives_its_saved_result_or_an_error(batch, tmp_path):
         sheet.write("A1", "text")
         sheet.write_formula("A2", '="雨が"&"[MASK]"', None, TEXT)
     assert TEXT in batch(tmp_path / "saved.xlsx", "-").stdout
-    pd.DataFrame({"text": ["=B2", TEXT]}).to_excel(tmp_path / "unsaved.xlsx", index=False, engine="openpyxl")
-    result = batch(tmp_path / "unsaved.xlsx", "-", code=4)
-    assert ("A2 has a formula whose result was not saved" in result.stderr, "1 answered" in result.stderr) == (
-        True,
-        True,
+    frame = pd.DataFrame({"text": ["=B2", "#N/A", "雨"], "helper": "=LEN(A2)"})
+    frame.to_excel(tmp_path / "unsaved.xlsx", index=False, engine="openpyxl")
+    unsaved, failed, good = parse_lines(batch(tmp_path / "unsaved.xlsx", "-", "--task", "score", code=4).stdout)
+    assert "A2 has a formula whose result was not saved" in unsaved["error"]
+    assert (failed["error"], good["input"]["helper"], len(good["tokens"])) == (
+        "A3 holds the error #N/A.",
+        "=LEN(A2)",
+        1,
     )
+    frame.to_excel(tmp_path / "zero.xlsx", index=False, engine="xlsxwriter")
+    assert "A2 has a formula that gave 0" in batch(tmp_path / "zero.xlsx", "-", "--task", "score", code=4).stderr
+
+
+def test_a_number_that_its_format_does_not_suit_is_kept(batch, tmp_path):
+    rows = [["text", "day", "price"], [TEXT, (20240105, "yyyy/m/d"), (1234.5, 44)]]
+    (record,) = parse_lines(batch(workbook(tmp_path / "in.xlsx", {"a": rows}), "-").stdout)
+    assert record["input"] == {"text": TEXT, "day": "20240105", "price": "1,234.50"}
+
+
+def test_a_partitioned_dataset_keeps_its_columns_categories_and_far_dates(batch, tmp_path):
+    for top_k in (1, 2):
+        (folder := tmp_path / f"in/lang=ja%2FJP/top_k={top_k}").mkdir(parents=True)
+        kinds = pa.DictionaryArray.from_arrays(pa.array(range(100), "int8"), [f"{top_k}-{each}" for each in range(100)])
+        table = pa.table({"text": [TEXT] * 100, "kind": kinds, "until": [datetime.datetime(9999, 12, 31)] * 100})
+        pq.write_table(table, folder / "part.parquet", use_deprecated_int96_timestamps=True)
+    batch(tmp_path / "in", tmp_path / "out.parquet")
+    last = pq.read_table(tmp_path / "out.parquet").to_pylist()[-1]
+    assert (last["lang"], last["kind"], last["until"].year, len(last["labels"])) == ("ja/JP", "2-99", 9999, 2)
+    (tmp_path / "in/_delta_log").mkdir()
+    (tmp_path / "in/_delta_log/0.json").touch()
+    assert "is a Delta table" in batch(tmp_path / "in", "-", code=1).stderr
 
 
 @pytest.mark.parametrize("suffix", [".xlsx", ".parquet"])
@@ -108,7 +138,7 @@ def test_a_file_that_is_cut_short_is_named(batch, tmp_path, suffix):
 def test_parquet_columns_keep_their_types_and_values(batch, tmp_path):
     table = pa.table(
         {
-            "Text": pa.array(["雨が海", None, "雨が海"]).dictionary_encode(),
+            "Text": pa.array(["雨が海", None, "雨が海"], pa.large_string()),
             "span": [[2, 3], None, [0, 1]],
             "top_k": [2.0, None, float("nan")],
             "id": pa.array([2**64 - 1, 0, None], pa.uint64()),

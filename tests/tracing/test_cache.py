@@ -5,12 +5,18 @@ import os
 import shutil
 from concurrent.futures import ThreadPoolExecutor
 
+import numpy as np
 import pytest
 
 from anaume import ServiceError, load
+from anaume.bundle.manifest import read_manifest
 from tests.support.hub import local_hub
 from tests.support.reference import assert_same, expected
 from tests.support.services import free_port
+from tests.support.tracing import offline_hub
+from tracing import cache
+from tracing.sources import identity
+from tracing.trace import TraceOptions, trace
 
 TEXT = "雨が[MASK]。"
 
@@ -50,8 +56,7 @@ def test_a_changed_checkpoint_or_flag_is_traced_anew_and_a_bundle_in_use_is_kept
     source = shutil.copytree(checkpoint("bert"), tmp_path / "source")
     weights = source / "model.safetensors"
     with load(source) as before:
-        (source / "runs").mkdir()
-        (source / "runs/log").touch()
+        (source / "answers.json").touch()
         load(f"{source}/../source/").close()
         assert len(home()) == 1
         times, content = weights.stat(), weights.read_bytes()
@@ -62,8 +67,23 @@ def test_a_changed_checkpoint_or_flag_is_traced_anew_and_a_bundle_in_use_is_kept
             assert after.score("雨が海").log_probability != before.score("雨が海").log_probability
     load(source).close()
     assert len(home()) == 1
-    with load(source, max_tokens=32) as shorter:
+    with load(source, max_tokens=np.int64(32)) as shorter:
         assert (shorter.info().models[0].max_tokens, len(home())) == (32, 2)
+
+
+def test_an_older_commit_that_the_hubs_client_falls_back_to_is_not_kept_for_the_new_one(
+    checkpoint, home, tmp_path, monkeypatch
+):
+    monkeypatch.setattr(cache, "trace_in_subprocess", lambda source, out, options, _: trace(source, out, options))
+    with offline_hub(tmp_path / "hub") as publish:
+        monkeypatch.setattr(identity, "_commit_on_hub", lambda *_: "b" * 40)
+        for cached in "ab":
+            publish("owner/model", cached * 40, checkpoint("bert"))
+            with load("owner/model") as model:
+                assert model.info().models[0].revision == cached * 40
+    (home()[0] / "model.onnx").write_bytes(b"")
+    with offline_hub(tmp_path / "hub"), cache.servable("owner/model", TraceOptions(replace=True), "cpu") as bundle:
+        assert (read_manifest(bundle).revision, home()) == ("b" * 40, [bundle])
 
 
 def test_a_name_that_cannot_be_downloaded_exits_as_trace_does(anaume, home, tmp_path):
@@ -81,7 +101,6 @@ def test_what_cannot_be_traced_is_told_at_once(bundle, checkpoint, tmp_path, mon
     for source, options, cause in [
         ("bundles/mistyped", {}, "is not a bundle"),
         ("~nobody-at-all/model", {}, "is not a bundle"),
-        ("models:/name/3", {}, "anaume trace models:/name/3"),
         (bundle("bert"), {"precision": "int8"}, "need a Hub name or a checkpoint"),
         (checkpoint("bert"), {"precision": "int4"}, "'--precision' takes fp32"),
         (checkpoint("bert"), {"tokenizer": tmp_path, "threads": 0}, "ANAUME_THREADS"),

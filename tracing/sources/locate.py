@@ -8,8 +8,7 @@ from pathlib import Path
 from anaume.errors import TraceError
 from anaume.files import FULL_DISK
 from tracing.sources import mlflow_model, mlflow_registry, torchserve
-from tracing.sources.identity import HUB_NAME
-from tracing.sources.source import Source, from_hub
+from tracing.sources.source import HUB_NAME, Source, from_hub
 from tracing.sources.unpack import is_archive
 
 

@@ -8,8 +8,7 @@ import yaml
 
 from anaume.errors import TraceError
 from tracing.sources.config_files import add_defaults, read_mapping, section, text
-from tracing.sources.identity import HUB_NAME
-from tracing.sources.source import TOKENIZER_FILES, WEIGHT_FILES, Source, files_in, from_hub, gather, matching
+from tracing.sources.source import HUB_NAME, TOKENIZER_FILES, WEIGHT_FILES, Source, files_in, from_hub, gather, matching
 
 DESCRIPTION = "MLmodel"
 

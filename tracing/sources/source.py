@@ -1,15 +1,13 @@
 """A checkpoint's files: what they are called, and how they are downloaded or gathered into one folder."""
 
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from pathlib import Path
 
-from huggingface_hub import snapshot_download
-
 from anaume.errors import DownloadError, TraceError
 from anaume.files import FULL_DISK
-from tracing.sources.identity import COMMIT
 
 SENTENCEPIECE_FILES = ["sentencepiece.bpe.model", "spiece.model", "spm.model", "tokenizer.model"]
 VOCABULARIES = ["tokenizer.json", "vocab.txt", "vocab.json", *SENTENCEPIECE_FILES]
@@ -20,6 +18,8 @@ _WEIGHT_FORMATS = [
     ["pytorch_model.bin", "pytorch_model.bin.index.json", "pytorch_model-*-of-*.bin"],
 ]
 WEIGHT_FILES = [name for names in _WEIGHT_FORMATS for name in names]
+HUB_NAME = re.compile(r"\w[\w.-]*(/\w[\w.-]*)?", re.ASCII)
+COMMIT = re.compile("[0-9a-f]{40}")
 
 
 @dataclass(frozen=True)
@@ -66,6 +66,8 @@ def gather(files: Mapping[str, Path], scratch: Path) -> Path:
 
 
 def _download(name: str, revision: str | None, files: list[str]) -> Path:
+    from huggingface_hub import snapshot_download  # An installation that only serves has no such package.
+
     try:
         return Path(snapshot_download(name, revision=revision, allow_patterns=files))
     except Exception as error:  # The Hub's client lets its HTTP library's exceptions through.

@@ -10,8 +10,8 @@ import yaml
 
 from anaume.errors import TraceError
 from tracing.sources.config_files import add_defaults, read_mapping, section, text
-from tracing.sources.identity import HUB_NAME
 from tracing.sources.source import (
+    HUB_NAME,
     TOKENIZER_FILES,
     VOCABULARIES,
     WEIGHT_FILES,
