@@ -15,7 +15,7 @@ ARG TORCH_INDEX_URL=https://download.pytorch.org/whl/cpu
 ARG NEURON_INDEX_URL=https://pip.repos.neuron.amazonaws.com
 COPY constraints*.txt deploy/images/install.sh deploy/images/inf*.txt /kit/
 WORKDIR /source
-COPY pyproject.toml ./
+COPY pyproject.toml hatch_build.py ./
 RUN export PIP_INDEX_URL PIP_FIND_LINKS TORCH_INDEX_URL NEURON_INDEX_URL \
  && export -p >/tmp/exported \
  && grep -E '_(INDEX_URL|FIND_LINKS)=' /tmp/exported >/kit/indexes.sh \
@@ -25,8 +25,11 @@ RUN export PIP_INDEX_URL PIP_FIND_LINKS TORCH_INDEX_URL NEURON_INDEX_URL \
  && /opt/build/bin/hatchling build --target wheel --directory /kit
 
 FROM kit AS wheel
+# hadolint ignore=DL3008
+RUN apt-get update && apt-get install --yes --no-install-recommends gcc libc6-dev && rm -rf /var/lib/apt/lists/*
 COPY . .
-RUN /opt/build/bin/hatchling build --target wheel --directory /wheel
+# The build would go on without the int16 kernels, but an image must have them.
+RUN /opt/build/bin/hatchling build --target wheel --directory /wheel && ls model_server/backends/native/*.so
 
 # A build context of this name replaces it with a local checkpoint.
 FROM scratch AS checkpoint

@@ -4,6 +4,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 INSTALLED := $(VENV)/.installed
 RUNNABLE := $(VENV)/.runnable
+INSTALLED_FROM := pyproject.toml constraints.txt hatch_build.py $(wildcard model_server/backends/native/kernels/*)
 
 .DEFAULT_GOAL := help
 .PHONY: help install run test test-py310 lint format chaos bench agreement homophones tasks soak fairness pins clean
@@ -17,11 +18,11 @@ $(BIN)/pip:
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "The pinned versions need Python 3.11 or newer: make PYTHON=python3.11 $(MAKECMDGOALS)")'
 	$(PYTHON) -m venv $(VENV)
 
-$(INSTALLED): pyproject.toml constraints.txt | $(BIN)/pip
+$(INSTALLED): $(INSTALLED_FROM) | $(BIN)/pip
 	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[dev]'
 	@touch $@ $(RUNNABLE)
 
-$(RUNNABLE): pyproject.toml constraints.txt | $(BIN)/pip
+$(RUNNABLE): $(INSTALLED_FROM) | $(BIN)/pip
 	scripts/cpu_torch.sh $(BIN)/pip
 	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[gateway,trace,otel]'
 	@touch $@
@@ -72,7 +73,7 @@ bench-gpu: $(INSTALLED) ## Compare with the pipeline on a CUDA device, in fp32 a
 bench-long: $(INSTALLED) ## Measure the time and memory of one long text [ARGS=--model … --tokens …]
 	$(BIN)/python -m benchmarks.long_text $(ARGS)
 
-agreement: $(INSTALLED) ## Measure how closely int8 follows fp32 [ARGS=--corpus FILE …]
+agreement: $(INSTALLED) ## Measure how closely int16 or int8 follows fp32 [ARGS=--precision … --corpus FILE]
 	$(BIN)/python -m benchmarks.agreement $(ARGS)
 
 homophones: $(INSTALLED) ## Measure `targets` against the pipeline on homophone choices [ARGS=--model …]

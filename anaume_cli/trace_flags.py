@@ -22,11 +22,11 @@ def _options(
         str | None, _flag("A Hub name or a folder to take the tokenizer from.", "the model's own", "SOURCE")
     ] = None,
     target: Annotated[
-        Literal["onnx", "torchscript", "inf1", "inf2"] | None,
-        _flag("The runtime to build for.", "onnx, or torchscript for fp16"),
+        Literal["onnx", "native", "torchscript", "inf1", "inf2"] | None,
+        _flag("The runtime to build for.", "onnx, or the one for the precision"),
     ] = None,
     precision: Annotated[
-        Literal["fp32", "fp16", "int8"], _flag("int8 is faster on a CPU, and fp16 on a GPU.", True)
+        Literal["fp32", "fp16", "int16", "int8"], _flag("int16 and int8 are faster on a CPU, and fp16 on a GPU.", True)
     ] = "fp32",
     calibration: Annotated[
         Path | None, _flag("For int8: sentences like your requests, one a line.", "built in")

@@ -1,4 +1,4 @@
-"""`make agreement`: int8 against fp32 through both tiers, and how far a score moves from run to run."""
+"""`make agreement`: int16 or int8 against fp32 through both tiers, and how far a score moves from run to run."""
 
 import argparse
 import json
@@ -50,18 +50,19 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     add_workload_flags(parser)
     parser.add_argument("--scratch", type=Path, help="keep the bundles here, and reuse them")
+    parser.add_argument("--precision", choices=["int16", "int8"], default="int8")
     arguments = parser.parse_args()
     with tempfile.TemporaryDirectory() as temporary:
         scratch = arguments.scratch or Path(temporary)
-        fp32, int8 = (BUILDERS[name](arguments.model, scratch)[0] for name in ("fp32", "int8"))
+        fp32, other = (BUILDERS[name](arguments.model, scratch)[0] for name in ("fp32", arguments.precision))
         with fp32.start() as service:
             cases = masked_cases(service, arguments.corpus)
             exact = scores(service, cases, 32)
-        with int8.start() as service:
+        with other.start() as service:
             rounded, alone = scores(service, cases, 32), scores(service, cases[::_MASKS_PER_SENTENCE], 1)
     print("| | Masks | Top 1 | Top 5 | Median score change | Largest |\n|---|--:|--:|--:|--:|--:|")
-    compare("int8 against fp32", exact, rounded)
-    compare("int8 alone, against int8 under load", rounded, alone)
+    compare(f"{arguments.precision} against fp32", exact, rounded)
+    compare(f"{arguments.precision} alone, against under load", rounded, alone)
 
 
 if __name__ == "__main__":

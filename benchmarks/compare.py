@@ -13,6 +13,7 @@ from benchmarks.load import Run, at_rate, with_clients
 from benchmarks.long_text import megabytes
 from benchmarks.systems import BUILDERS, System
 from benchmarks.workload import Workload, add_workload_flags, make_workload
+from model_server.backends.native.kernels import usable_libraries
 
 
 def measure(system: System, workload: Workload, seconds: float, rate: float) -> dict[str, float]:
@@ -82,11 +83,12 @@ def main() -> None:
                 for name, value in figures.items():
                     results[system][name].append(value)
     tokens = statistics.mean(case.tokens for case in workload.sentences)
-    print(f"\n{arguments.model}, {len(workload.sentences)} sentences of {tokens:.1f} tokens on average.\n")
+    print(f"\n{arguments.model}, {len(workload.sentences)} sentences of {tokens:.1f} tokens on average.")
+    print(f"The CPU's best instruction set is {[*usable_libraries()][-1]}.\n")
     print(report.tables(results, arguments.rate), hop.measure(workload.sentences), sep="\n\n", flush=True)
     if arguments.chart:
         report.draw(results, arguments.chart)
-    if wrong := [system.name for system, figures in results.items() if min(figures["top 1"]) < 0.9]:
+    if wrong := [each.name for each, f in results.items() if min(f["top 1"]) < 0.9 and each.role != "inexact peer"]:
         raise SystemExit(f"These gave wrong answers, so their figures mean nothing: {', '.join(wrong)}")
 
 

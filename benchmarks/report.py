@@ -22,9 +22,9 @@ def tables(results: Results, rate: float) -> str:
         return f"{median(figures[name]) / best(others):.2f}×" if others else "–"
 
     speed = _table(
-        ["System", "1 client, median ms", "8 clients, answers/s", "32 clients, answers/s", "Passages/s"],
+        ["System", "1 client, median ms", "8 clients, answers/s", "32 clients, answers/s", "Passages/s", "Top 1"],
         (
-            [system.name, spread(f["1"], 0), spread(f["8"], 1), spread(f["32"], 1), spread(f["passages"], 1)]
+            [system.name, spread(f["1"], 0), spread(f["8"], 1), spread(f["32"], 1), spread(f["passages"], 1), plain(f["top 1"], ".1%")]
             for system, f in results.items()
         ),
     )
@@ -33,11 +33,10 @@ def tables(results: Results, rate: float) -> str:
         "steady p99": ",.0f",
         "memory": ",.0f",
         "ready": ".1f",
-        "top 1": ".1%",
         "top 5": ".1%",
     }
     costs = _table(
-        ["System", f"At {rate:g}/s, median ms", "p99 ms", "Peak MB", "Ready, s", "Top 1", "Top 5"],
+        ["System", f"At {rate:g}/s, median ms", "p99 ms", "Peak MB", "Ready, s", "Top 5"],
         ([system.name, *(plain(f.get(name), form) for name, form in forms.items())] for system, f in results.items()),
     )
     headings = ["32 clients, to best peer", "To reference", "Latency, to best peer", "Passages, to best peer"]
@@ -76,7 +75,7 @@ def draw(results: Results, path: Path) -> None:
     figure = Figure((7.5, 0.8 + 0.35 * len(systems)), layout="constrained")
     axes = figure.subplots()
     bars = axes.barh(
-        [system.name for system in systems],
+        [f"{system.name} (top 1: {median(results[system]['top 1']):.0%})" for system in systems],
         middles,
         xerr=[[abs(pick(values) - median(values)) for values in rates] for pick in (min, max)],
         color=["#2b6cb0" if system.role == "anaume" else "#a0aec0" for system in systems],

@@ -25,7 +25,7 @@ class System:
     route: str
     start: Start
     role: str = "peer"
-    """Or "reference", or "anaume"."""
+    """Or "inexact peer", "reference", or "anaume"."""
 
 
 def _run(*command: object) -> None:
@@ -63,16 +63,29 @@ def pipeline(model: str, scratch: Path) -> list[System]:
     return [System("FastAPI and pipeline", "/predict", _module("pipeline", model))]
 
 
-def litserve(model: str, scratch: Path) -> list[System]:
-    """Each of its settings counts as a peer, so that every ratio is against its best one for that load."""
-    graph = scratch / "stock.onnx"
-    if not graph.exists():
+def _stock_export(model: str, scratch: Path) -> Path:
+    if not (graph := scratch / "stock.onnx").exists():
         _run(sys.executable, "-m", "benchmarks.peers.logits", model, graph)
-    settings = {"LitServe": (1, 1), "LitServe, batches of 4": (4, 1), "LitServe, a worker a core": (1, usable_cpus())}
+    return graph
+
+
+def _litserve_over(graph: Path, model: str, name: str, role: str) -> list[System]:
+    """Each of its settings counts as a system, so that every ratio is against its best one for that load."""
+    settings = {name: (1, 1), f"{name}, batches of 4": (4, 1), f"{name}, a worker a core": (1, usable_cpus())}
     return [
-        System(name, "/predict", _module("lit", model, graph, after_port=setting, ready="/health"))
-        for name, setting in settings.items()
+        System(each, "/predict", _module("lit", model, graph, after_port=setting, ready="/health"), role)
+        for each, setting in settings.items()
     ]
+
+
+def litserve(model: str, scratch: Path) -> list[System]:
+    return _litserve_over(_stock_export(model, scratch), model, "LitServe", "peer")
+
+
+def litserve_int8(model: str, scratch: Path) -> list[System]:
+    if not (graph := scratch / "stock-int8.onnx").exists():
+        _run(sys.executable, "-m", "benchmarks.peers.stock_int8", _stock_export(model, scratch), graph)
+    return _litserve_over(graph, model, "LitServe int8", "inexact peer")
 
 
 def torchserve(model: str, scratch: Path) -> list[System]:
@@ -116,6 +129,8 @@ BUILDERS: dict[str, Callable[[str, Path], list[System]]] = {
     "pipeline": pipeline,
     "torchserve": torchserve,
     "litserve": litserve,
+    "litserve-int8": litserve_int8,
     "fp32": partial(anaume, precision="fp32"),
+    "int16": partial(anaume, precision="int16"),
     "int8": partial(anaume, precision="int8"),
 }

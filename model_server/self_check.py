@@ -13,7 +13,7 @@ from model_server.scheduling.packing import Pass
 from model_server.text.tokenizer import Tokenizer
 
 # The tolerance is on logarithms, so that small probabilities are bound as tightly as large ones.
-LOG_TOLERANCE = 2e-3
+LOG_TOLERANCE, INT16_LOG_TOLERANCE = 2e-3, 0.1
 # FP16, BF16 and int8 move a few scores a long way, so only their median error is bound. A broken run moves every score.
 _ROUNDED_LOG_TOLERANCE = 0.25
 _START_UP_TOKENS = 256
@@ -53,9 +53,8 @@ def check_tokens(probes: Sequence[Probe], tokenizer: Tokenizer, folder: Path) ->
 
 def check_scores(results: ProbeScores, precision: Precision, folder: Path) -> None:
     errors = [np.abs(scores.named - mask.log_probabilities) for mask, scores in _by_mask(results)]
-    error, allowed = (
-        (np.max(errors), LOG_TOLERANCE) if precision == "fp32" else (np.median(errors), _ROUNDED_LOG_TOLERANCE)
-    )
+    strict = {"fp32": LOG_TOLERANCE, "int16": INT16_LOG_TOLERANCE}.get(precision)
+    error, allowed = (np.max(errors), strict) if strict else (np.median(errors), _ROUNDED_LOG_TOLERANCE)
     if not error <= allowed:  # Written so that NaN fails too.
         raise BundleError(
             f"{folder} fails its self-check on this machine: log-probabilities differ from those of transformers "

@@ -1,9 +1,11 @@
 """The wheel, installed outside the checkout."""
 
 import os
+import shutil
 import site
 import subprocess
 import sys
+import zipfile
 from pathlib import Path
 
 import pytest
@@ -29,9 +31,9 @@ def installed(tmp_path_factory):
 def test_it_traces_and_serves(installed, checkpoint, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     (tmp_path / "model_server.py").write_text("raise SystemExit('the working folder was imported')")
-    subprocess.run([installed, "trace", checkpoint("ipadic"), "--out", "bundle"], check=True)
+    precision = "int16" if shutil.which("cc") else "fp32"
     port = free_port()
-    with started([installed, "serve", "bundle", "--port", port, "--model-port", free_port()], port) as service:
+    with started([installed, "serve", checkpoint("ipadic"), "--precision", precision, "--port", port, "--model-port", free_port()], port) as service:
         assert len(service.client.post("/invocations", json={"text": "雨が[MASK]"}).json()["labels"]) == 5
         assert service.status("/ui/app.js") == 200
 
@@ -52,3 +54,10 @@ def test_a_missing_extra_is_named(installed, bundle, tmp_path, missing, command,
     result = subprocess.run([installed, *arguments], env=env, capture_output=True, text=True, timeout=120)
     assert result.returncode == 1
     assert f"pip install 'anaume[{extra}]'" in result.stderr
+
+
+def test_without_a_compiler_the_wheel_is_built_without_kernels(tmp_path):
+    command = [sys.executable, "-m", "build", "--no-isolation", "--outdir", tmp_path, ROOT]
+    subprocess.run(command, env=os.environ | {"CC": "no-such-compiler"}, check=True)
+    (wheel,) = tmp_path.glob("*-py3-none-any.whl")
+    assert not [name for name in zipfile.ZipFile(wheel).namelist() if name.endswith(".so")]

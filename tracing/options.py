@@ -8,7 +8,7 @@ from typing import get_args
 from anaume.bundle.manifest import NEURON_TARGETS, Dictionary, Precision, Target
 from anaume.errors import TraceError
 
-_TARGET_FOR_PRECISION: dict[Precision, Target] = {"int8": "onnx", "fp16": "torchscript"}
+_TARGET_FOR_PRECISION: dict[Precision, Target] = {"int16": "native", "int8": "onnx", "fp16": "torchscript"}
 # Names and versions go into URLs, folder names and NAME:VERSION.
 NAME = re.compile(r"\w[\w.-]{0,99}")
 _FEWEST_TOKENS = 16
@@ -47,6 +47,8 @@ def check_options(options: TraceOptions) -> None:
         raise TraceError(f"'--shapes' is for the inf1 and inf2 targets; {options.target} takes any shape.")
     if (target := _TARGET_FOR_PRECISION.get(options.precision, options.target)) != options.target:
         raise TraceError(f"'--precision {options.precision}' is for the {target} target, not {options.target}.")
+    if options.target == "native" and options.precision != "int16":
+        raise TraceError("The native target needs '--precision int16'.")
     if options.calibration and options.precision != "int8":
         raise TraceError("'--calibration' needs '--precision int8'.")
 

@@ -23,11 +23,12 @@ from tracing.sources.locate import locate_tokenizer, located
 from tracing.sources.source import Source
 from tracing.sources.unpack import SUFFIX
 from tracing.targets import calibration, neuron
+from tracing.targets.native import write_native
 from tracing.targets.quantize import quantize
 from tracing.targets.torch_graph import write_torchscript
 from tracing.tokenizers.base import ReferenceTokenizer
 from tracing.tokenizers.tokenizer import load_tokenizer
-from tracing.verify import ask_transformers, serving, verify, verify_int8, verify_tokenizer
+from tracing.verify import ask_transformers, check_runnable, serving, verify, verify_int8, verify_tokenizer
 
 _TARGET_LIBRARIES = {
     "onnx": ["onnxruntime"],
@@ -49,6 +50,7 @@ def trace(
         with needs_extra("trace", "Tracing for onnx"):
             from tracing.targets.onnx_int8 import write_int8_onnx
             from tracing.targets.onnx_shortlist import write_fp32_onnx
+    check_runnable(options.target)
     sdk = import_neuron_sdk(options.target) if on_neuron else None
     # A bundle is verified on ANAUME_DEVICE if it can be. An image for a GPU is often built on a machine without one.
     device = None if options.target == "torchscript" and torch.cuda.is_available() else "cpu"
@@ -84,12 +86,14 @@ def trace(
             write_int8_onnx(encoder, folder, quantize(encoder, sentences.calibration))
         elif options.target == "onnx":
             signature.inputs |= write_fp32_onnx(encoder, folder)
+        elif options.target == "native":
+            write_native(encoder, folder)
         else:
             write_torchscript(encoder, folder, in_fp16=options.precision == "fp16")
         write_probes(folder, [reference.probe for reference in references])
         tokenizer.write(folder)
         manifest = Manifest(
-            format_version=tokenizer.spec.format_version,
+            format_version=max(tokenizer.spec.format_version, 2 if options.precision in ("int16", "fp16") else 1),
             name=model_name,
             version=model_version,
             source=source.origin,

@@ -17,9 +17,10 @@ from anaume.errors import TraceError
 from anaume.settings import EngineSettings
 from model_server.backends import load_backend
 from model_server.backends.base import Backend, Floats
+from model_server.backends.native.kernels import usable_libraries
 from model_server.backends.neuron import NeuronBackend
 from model_server.model import Model
-from model_server.self_check import LOG_TOLERANCE, measure, probe_pass
+from model_server.self_check import INT16_LOG_TOLERANCE, LOG_TOLERANCE, measure, probe_pass
 from model_server.text.tokenizer import Tokenizer
 from tracing.architectures.base import Encoder
 from tracing.targets.calibration import Sample
@@ -27,7 +28,7 @@ from tracing.targets.neuron import Layers
 from tracing.tokenizers.base import ReferenceTokenizer
 
 # For each precision, the most that a score may differ from that of transformers, and the most that its logarithm may.
-TOLERANCES = {"fp32": (1e-4, LOG_TOLERANCE), "fp16": (0.03, 0.25)}
+TOLERANCES = {"fp32": (1e-4, LOG_TOLERANCE), "int16": (0.01, INT16_LOG_TOLERANCE), "fp16": (0.03, 0.25)}
 # These are two points under what int8 should reach, to allow for the sampling error of some hundreds of masks.
 INT8_TOP1_FLOOR, INT8_TOP5_FLOOR = 0.95, 0.93
 # Model-written. They mix scripts, widths and lengths, and the two dictionaries split the first differently.
@@ -55,6 +56,12 @@ _MOST_ADDED_TOKENS = 500
 class Reference:
     probe: Probe
     log_probabilities: Floats
+
+
+def check_runnable(target: str) -> None:
+    """Fails before the download if the bundle could not be verified here."""
+    if target == "native":
+        usable_libraries()
 
 
 def ask_transformers(model: Any, tokenizer: ReferenceTokenizer, max_tokens: int) -> list[Reference]:

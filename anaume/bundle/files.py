@@ -7,8 +7,9 @@ SENTENCEPIECE_FILE = "sentencepiece.model"
 LABELS_FILE = "labels.json"
 PROBES_FILE = "probes.json"
 ONNX_FILE = "model.onnx"
-ONNX_WEIGHTS_FILE = "weights.bin"
+WEIGHTS_FILE = "weights.bin"
 OVERFLOW_FILE = "overflow.onnx"
+PROGRAM_FILE = "program.json"
 TORCHSCRIPT_FILE = "model.pt"
 
 # Texts share rows. Positions count from 0 in each text, and a segment id numbers each text in its row, with 0 for

@@ -13,9 +13,9 @@ from anaume.errors import BundleError
 FORMAT_VERSION = 2
 MANIFEST_FILE = "manifest.json"
 
-Target = Literal["onnx", "torchscript", "inf1", "inf2"]
+Target = Literal["onnx", "native", "torchscript", "inf1", "inf2"]
 NEURON_TARGETS = ("inf1", "inf2")
-Precision = Literal["fp32", "fp16", "bf16", "int8"]
+Precision = Literal["fp32", "fp16", "bf16", "int16", "int8"]
 Shape = tuple[int, int]
 Dictionary = Literal["ipadic", "unidic-lite"]
 

@@ -11,13 +11,13 @@ if [ -n "$CHECKPOINT" ]; then
     cp -rs /checkpoint/. "$source"
 fi
 
-target=$HARDWARE
-[ "$HARDWARE" != cpu ] || target=onnx
-anaume trace "$source" --out /bundle --target "$target" $TRACE_FLAGS
+targets=$HARDWARE
+[ "$HARDWARE" = cpu ] && targets='onnx or native' || set -- --target "$HARDWARE"
+anaume trace "$source" --out /bundle "$@" $TRACE_FLAGS
 
 traced=$(python -c 'import json, sys; print(json.load(sys.stdin)["target"])' </bundle/manifest.json)
-if [ "$traced" != "$target" ]; then
-    echo "The $HARDWARE image serves $target bundles, not $traced; take --target out of TRACE_FLAGS." >&2
-    exit 1
-fi
+case " $targets " in
+    *" $traced "*) ;;
+    *) echo "The $HARDWARE image serves $targets bundles, not $traced; change TRACE_FLAGS." >&2 && exit 1 ;;
+esac
 chmod -R a+rX /bundle

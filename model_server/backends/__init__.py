@@ -16,6 +16,7 @@ log = logging.getLogger(__name__)
 # For each target: what here makes its backend from a bundle, and the extra that installs its runtime.
 BACKENDS = {
     "onnx": ("onnx:OnnxBackend", "onnx"),
+    "native": ("native:NativeBackend", "model-server"),
     "torchscript": ("torchscript:TorchScriptBackend", "torchscript"),
     **dict.fromkeys(NEURON_TARGETS, ("neuron:load", "torchscript")),
 }
@@ -28,7 +29,7 @@ def load_backend(folder: Path, manifest: Manifest, settings: EngineSettings) -> 
     """The backend, and the reason if it is a fallback."""
     if settings.device != "cpu" and manifest.target != "torchscript":
         raise BundleError(
-            f"An {manifest.target} bundle does not run on {settings.device}. Trace with '--target torchscript'."
+            f"A bundle for {manifest.target} does not run on {settings.device}. Trace with '--target torchscript'."
         )
     if settings.require_accelerator and settings.device == "cpu" and manifest.target not in NEURON_TARGETS:
         raise BundleError(

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import onnxruntime
 
-from anaume.bundle.files import GRAPH_OUTPUT, NAMED_INPUT, ONNX_FILE, ONNX_WEIGHTS_FILE, OVERFLOW_FILE, SHORTLIST_INPUT
+from anaume.bundle.files import GRAPH_OUTPUT, NAMED_INPUT, ONNX_FILE, OVERFLOW_FILE, SHORTLIST_INPUT, WEIGHTS_FILE
 from anaume.bundle.manifest import Manifest, Shape
 from anaume.settings import EngineSettings
 from model_server.backends.base import Batch, Scores
@@ -29,7 +29,7 @@ class OnnxBackend:
         self.shapes: list[Shape] = []
         unsigned = self.precision == "int8" and _signed_weights_overflow(folder / OVERFLOW_FILE)
         graph, threads = folder / ONNX_FILE, settings.threads // self.concurrency
-        with private_mappings(folder / ONNX_WEIGHTS_FILE):
+        with private_mappings(folder / WEIGHTS_FILE):
             first = _open(graph, threads, unsigned)
             # A session with one thread has no thread pool, so such replicas can share one session and its weights.
             others = [first if threads == 1 else _open(graph, threads, unsigned) for _ in range(self.concurrency - 1)]

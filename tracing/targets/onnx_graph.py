@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 from onnx import GraphProto, NodeProto, TensorProto, helper, numpy_helper
 
-from anaume.bundle.files import GRAPH_INPUTS, GRAPH_OUTPUT, ONNX_WEIGHTS_FILE
+from anaume.bundle.files import GRAPH_INPUTS, GRAPH_OUTPUT, WEIGHTS_FILE
 
 RUNTIME = "com.microsoft"
 # Mapping needs offsets on a page boundary, and pages are up to 64 KiB.
@@ -94,7 +94,7 @@ class Graph:
         self._file.write(bytes(-self._file.tell() % _ALIGNMENT))
         kind = helper.np_dtype_to_tensor_dtype(array.dtype)
         tensor = TensorProto(name=name, dims=array.shape, data_type=kind, data_location=TensorProto.EXTERNAL)
-        place = {"location": ONNX_WEIGHTS_FILE, "offset": self._file.tell(), "length": array.nbytes}
+        place = {"location": WEIGHTS_FILE, "offset": self._file.tell(), "length": array.nbytes}
         for key, value in place.items():
             tensor.external_data.add(key=key, value=str(value))
         self._file.write(np.ascontiguousarray(array).data)

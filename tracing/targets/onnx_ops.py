@@ -8,7 +8,7 @@ from pathlib import Path
 
 from onnx import TensorProto
 
-from anaume.bundle.files import ONNX_FILE, ONNX_WEIGHTS_FILE
+from anaume.bundle.files import ONNX_FILE, WEIGHTS_FILE
 from tracing.architectures.base import Activation, Attention, Encoder
 from tracing.targets.onnx_attention import Layout, OnnxAttention
 from tracing.targets.onnx_graph import RUNTIME, Graph
@@ -87,7 +87,7 @@ class OnnxOps:
 
 
 def write_onnx(encoder: Encoder, folder: Path, ops: Callable[[Encoder, Graph], OnnxOps]) -> None:
-    with (folder / ONNX_WEIGHTS_FILE).open("wb") as weights_file:
+    with (folder / WEIGHTS_FILE).open("wb") as weights_file:
         graph = Graph(weights_file)
         result = encoder.forward(ops(encoder, graph))
     (folder / ONNX_FILE).write_bytes(graph.serialize(result))

@@ -1,0 +1,49 @@
+"""`program.json`: the forward pass of a `native` bundle, as a list of steps, and where its weights lie.
+
+A matrix of weights, [outputs, inputs], is stored as two arrays. Its outputs are padded with zeros to whole panels, and
+its inputs to an even number. NAME.codes is int16 [panels, pairs of inputs, PANEL, 2]. NAME.scales is float32 [panels,
+blocks of inputs, PANEL], and says what one unit of the codes is worth. The kernels have the same figures built in.
+"""
+
+from typing import Literal
+
+from pydantic import BaseModel
+
+PANEL, BLOCK = 32, 256
+# The greatest Euclidean length of a block's codes, and the largest code. The square of the first is just under 2**31.
+LENGTH, LARGEST = 46_000, 32_767
+# Arrays start at multiples of this, and a table of relative positions ends in this many spare columns.
+ALIGNMENT = 64
+
+
+class Array(BaseModel):
+    offset: int
+    dtype: Literal["<f4", "<i2"]
+    shape: list[int]
+
+
+class Step(BaseModel):
+    operation: Literal[
+        "embed",
+        "quantize",
+        "linear",
+        "norm",
+        "add",
+        "multiply",
+        "neighbours",
+        "masked",
+        "attention",
+        "masked_attention",
+    ]
+    inputs: list[int]
+    """The earlier steps whose results it reads."""
+    options: dict[str, str | int | None]
+
+
+class Program(BaseModel):
+    heads: int
+    epsilon: float
+    arrays: dict[str, Array]
+    steps: list[Step]
+    """The last one gives the input of the vocabulary head."""
+    decoder: str

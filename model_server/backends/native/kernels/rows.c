@@ -1,0 +1,69 @@
+/* Operations on each row by itself: layer normalization, and the last steps of the vocabulary head. */
+
+#include "common.h"
+
+#define ROWS_TO_NORM 8
+#define RUN 64
+
+typedef struct { float *out; const float *x, *residual, *scale, *shift; int64_t rows, width; double epsilon; } Norm;
+
+static void norm_rows(const void *given, int64_t item) {
+    const Norm *job = given;
+    int64_t width = job->width;
+    for (int64_t row = item * ROWS_TO_NORM; row < least(job->rows, (item + 1) * ROWS_TO_NORM); row++) {
+        float *restrict out = job->out + row * width;
+        double sum = 0, squares = 0;
+        memcpy(out, job->x + row * width, width * sizeof *out);
+        if (job->residual)
+            for (int64_t at = 0; at < width; at++) out[at] += job->residual[row * width + at];
+#pragma omp simd reduction(+ : sum)
+        for (int64_t at = 0; at < width; at++) sum += out[at];
+        float mean = sum / width;
+#pragma omp simd reduction(+ : squares)
+        for (int64_t at = 0; at < width; at++) squares += (out[at] - mean) * (out[at] - mean);
+        float factor = 1 / sqrt(squares / width + job->epsilon);
+        for (int64_t at = 0; at < width; at++) out[at] = (out[at] - mean) * factor * job->scale[at] + job->shift[at];
+    }
+}
+
+/* Normalizes x[rows][width], plus the residual unless that is NULL. */
+EXPORT void norm(Pool *pool, float *out, const float *x, const float *residual, const float *scale, const float *shift,
+                 int64_t rows, int64_t width, double epsilon) {
+    pool_run(pool, norm_rows, &(Norm){out, x, residual, scale, shift, rows, width, epsilon}, parts(rows, ROWS_TO_NORM));
+}
+
+typedef struct { float *log_totals; int64_t *best; const float *logits; const uint8_t *excluded; int64_t width, count; } Head;
+
+static void summarize_row(const void *given, int64_t row) {
+    const Head *job = given;
+    const float *logits = job->logits + row * job->width;
+    int64_t *best = job->best + row * job->count, found = 0;
+    float top = -INFINITY;
+    double total = 0;
+    for (int64_t start = 0; start < job->width; start += RUN) {
+        int64_t end = least(job->width, start + RUN);
+        float highest = -INFINITY, sum = 0;
+#pragma omp simd reduction(max : highest)
+        for (int64_t at = start; at < end; at++) highest = logits[at] > highest ? logits[at] : highest;
+        if (highest > top) total *= exp((double)top - highest), top = highest;
+#pragma omp simd reduction(+ : sum)
+        for (int64_t at = start; at < end; at++) sum += exponential(logits[at] - top);
+        total += sum;
+        /* Nearly every run has nothing to add to the best. */
+        if (found == job->count && !(found && highest > logits[best[found - 1]])) continue;
+        for (int64_t at = start; at < end; at++) {
+            if (job->excluded[at] || (found == job->count && !(logits[at] > logits[best[found - 1]]))) continue;
+            int64_t place = found < job->count ? found++ : found - 1;
+            for (; place && logits[at] > logits[best[place - 1]]; place--) best[place] = best[place - 1];
+            best[place] = at;
+        }
+    }
+    job->log_totals[row] = top + log(total);
+}
+
+/* For each row of logits, the logarithm of the softmax's total, and the `count` best columns that are not excluded,
+   best first and with ties to the lower one. There must be that many. */
+EXPORT void summarize(Pool *pool, float *log_totals, int64_t *best, const float *logits, const uint8_t *excluded,
+                      int64_t rows, int64_t width, int64_t count) {
+    pool_run(pool, summarize_row, &(Head){log_totals, best, logits, excluded, width, count}, rows);
+}

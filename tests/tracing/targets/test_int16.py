@@ -1,0 +1,82 @@
+"""int16 bundles of every architecture, through the engine."""
+
+import shutil
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+
+import anaume
+from anaume.errors import TraceError
+from model_server.backends.native import kernels
+from tests.support.checkpoints import SENTENCES, make_checkpoint
+from tests.support.reference import expected, token_scores
+from tests.support.services import serving
+from tracing.targets import native
+from tracing.trace import TraceOptions, trace
+
+pytestmark = pytest.mark.skipif(not shutil.which("cc"), reason="needs a C compiler")
+INT16 = TraceOptions(target="native", precision="int16")
+TEXTS = ["[MASK]", "The capital of [MASK] is [MASK].", "東北大学でﾃﾞｰﾀを[MASK]。", "雨が降る。" * 4 + "[MASK]"]
+
+
+def best_scores(answer):
+    return [[each.score for each in mask.candidates] for mask in answer.masks]
+
+
+@pytest.mark.parametrize(
+    ("kind", "config"),
+    [
+        *((kind, {}) for kind in ("ipadic", "distilbert", "roberta", "camembert", "rinna", "albert", "electra")),
+        *((kind, {}) for kind in ("deberta", "deberta-characters", "modernbert")),
+        ("bert", {"hidden_size": 33, "num_attention_heads": 3, "intermediate_size": 300, "tie_word_embeddings": False}),
+    ],
+)
+def test_it_is_near_the_pipeline_and_the_same_alone_as_packed(tmp_path, kind, config):
+    source = make_checkpoint(tmp_path / "source", kind, **config)
+    assert 1e-5 < trace(str(source), tmp_path / "out", INT16).verification.max_log_error < 0.01
+    with anaume.load(tmp_path / "out", threads=2) as model:
+        for text, answer in zip(TEXTS, model.fill_many(TEXTS), strict=True):
+            theirs = [[each["score"] for each in mask] for mask in expected(source, text)]
+            assert np.array(best_scores(answer)) == pytest.approx(np.array(theirs), rel=0.01)
+            assert best_scores(model.fill(text, top_k=3)) == [scores[:3] for scores in best_scores(answer)]
+        if kind != "rinna":
+            scores = [token.log_probability for token in model.score(SENTENCES[0][:12]).tokens]
+            assert scores == pytest.approx(token_scores(source, SENTENCES[0][:12]), abs=0.01)
+
+
+def test_every_task_through_both_tiers_with_replicas_and_the_file_overwritten(checkpoint, out):
+    trace(str(checkpoint("bert")), out, INT16)
+    with serving(out, ANAUME_REPLICAS="2", ANAUME_THREADS="4") as service, anaume.Client(service.url) as client:
+        (out / "weights.bin").write_bytes(b"")
+        (info,) = client.info().models
+        assert (info.backend, info.precision, info.device[:5]) == ("native", "int16", "cpu (")
+        many = client.fill("雨[MASK]" * 60, top_k=2)
+        assert [len(mask.candidates) for mask in many.masks] == [2] * 60
+        assert client.fill("雨が[MASK]", targets=["海が山"]).labels == ["海が山"]
+        assert client.fill("雨が[MASK]", whole_word=True).labels
+        texts = ["雨が海", "雨が山"]
+        best = max(texts, key=lambda text: sum(token_scores(checkpoint("bert"), text)))
+        assert client.rank(texts).ranking[0].text == best
+        assert len({each.text for each in client.correct_many(texts, confusions=[["海", "山"]], threshold=0)}) == 1
+    script = "import anaume, sys; anaume.load(sys.argv[1]); print({'torch', 'onnxruntime'} & set(sys.modules))"
+    trace(str(checkpoint("bert")), out / "again", INT16)
+    assert subprocess.check_output([sys.executable, "-c", script, out / "again"]) == b"set()\n"
+
+
+def test_coarse_rounding_fails_verification(checkpoint, out, monkeypatch):
+    def coarse(weight):
+        codes, scales = round_matrix(weight)
+        return codes // 4096 * 4096, scales
+
+    round_matrix = native.round_matrix
+    monkeypatch.setattr(native, "round_matrix", coarse)
+    with pytest.raises(TraceError, match="disagrees with transformers"):
+        trace(str(checkpoint("bert")), out, INT16)
+
+
+def test_without_its_kernels_it_says_what_it_needs_before_it_downloads(out, tmp_path, monkeypatch):
+    monkeypatch.setattr(kernels, "__file__", str(tmp_path / "kernels.py"))
+    with pytest.raises(anaume.errors.AnaumeError, match="Install a C compiler"):
+        trace("./never/read", out, INT16)

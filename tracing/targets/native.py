@@ -1,0 +1,111 @@
+"""The native target: records the forward pass as a program, and rounds its matrices to 16-bit integers."""
+
+from pathlib import Path
+from typing import Any, BinaryIO
+
+import numpy as np
+from numpy.typing import NDArray
+
+from anaume.bundle.files import PROGRAM_FILE, WEIGHTS_FILE
+from anaume.bundle.program import ALIGNMENT, PANEL, Array, Program, Step
+from tracing.architectures.base import Activation, Attention, Encoder
+from tracing.targets.int16 import round_matrix
+
+
+def write_native(encoder: Encoder, folder: Path) -> None:
+    with (folder / WEIGHTS_FILE).open("wb") as file:
+        recorder = _Recorder(encoder, file)
+        encoder.forward(recorder)
+    (folder / PROGRAM_FILE).write_text(recorder.program.model_dump_json())
+
+
+class _Recorder:
+    """Each operation notes a step and stores its weights. A value is the number of the step that gives it."""
+
+    def __init__(self, encoder: Encoder, file: BinaryIO) -> None:
+        self._weights, self._file = encoder.weights, file
+        self.program = Program(
+            heads=encoder.heads, epsilon=encoder.epsilon, arrays={}, steps=[], decoder=encoder.decoder
+        )
+
+    def tokens(self) -> tuple[int, int]:
+        return -1, -1  # Only `embed` reads these, and the backend has them.
+
+    def embed(self, token_ids: int, position_ids: int) -> int:
+        self._store_matrix("words")
+        if "positions" in self._weights:
+            self._store_floats("positions")
+        return self._step("embed", width=self._weights["words"].shape[1])
+
+    def linear(self, name: str, x: int, activation: Activation | None = None) -> int:
+        matrix, bias = f"{name}.weight", f"{name}.bias"
+        outputs = self._store_matrix(matrix, bias)
+        rounded = self._step("quantize", x)
+        return self._step("linear", rounded, name=matrix, bias=bias, outputs=outputs, activation=activation)
+
+    def norm(self, name: str, x: int, residual: int | None = None) -> int:
+        self._store_floats(f"{name}.weight", f"{name}.bias")
+        return self._step("norm", x, *([] if residual is None else [residual]), name=name)
+
+    def add(self, x: int, y: int) -> int:
+        return self._step("add", x, y)
+
+    def multiply(self, x: int, y: int) -> int:
+        return self._step("multiply", x, y)
+
+    def neighbours(self, x: int, reach: int) -> int:
+        return self._step("neighbours", x, reach=reach)
+
+    def masked(self, x: int) -> int:
+        return self._step("masked", x)
+
+    def attention(self, query: int, key: int, value: int, how: Attention) -> int:
+        return self._step("attention", query, key, value, **self._store_tables(how))
+
+    def masked_attention(self, query: int, key: int, value: int, how: Attention) -> int:
+        return self._step("masked_attention", query, key, value, **self._store_tables(how))
+
+    def decode(self, x: int) -> int:
+        self._store_matrix(self.program.decoder, "decoder.bias")
+        return x
+
+    def _step(self, operation: Any, *inputs: int, **options: str | int | None) -> int:
+        """A step is not repeated, so the query, the key and the value share one rounding of their input."""
+        steps, step = self.program.steps, Step(operation=operation, inputs=list(inputs), options=options)
+        if step not in steps:
+            steps.append(step)
+        return steps.index(step)
+
+    def _store_tables(self, how: Attention) -> dict[str, Any]:
+        if how.rotary:
+            self._store_floats(f"{how.rotary}.cos", f"{how.rotary}.sin")
+        if how.relative:
+            self._store_floats(f"{how.relative}.keys", f"{how.relative}.queries", spare=ALIGNMENT)
+        return how._asdict()
+
+    def _store_matrix(self, name: str, bias: str | None = None) -> int:
+        """Returns its number of outputs."""
+        outputs = len(self._weights[name])
+        if f"{name}.codes" not in self.program.arrays:
+            codes, scales = round_matrix(self._floats(name))
+            self._store(f"{name}.codes", codes)
+            self._store(f"{name}.scales", scales)
+        if bias:
+            given = self._floats(bias) if bias in self._weights else np.zeros(outputs, np.float32)
+            self._store(bias, np.pad(given, (0, -outputs % PANEL)))
+        return outputs
+
+    def _store_floats(self, *names: str, spare: int = 0) -> None:
+        for name in names:
+            array = self._floats(name)
+            self._store(name, np.pad(array, [(0, 0)] * (array.ndim - 1) + [(0, spare)]))
+
+    def _floats(self, name: str) -> NDArray[np.float32]:
+        return self._weights[name].detach().numpy()
+
+    def _store(self, name: str, array: NDArray[Any]) -> None:
+        if name not in self.program.arrays:
+            self._file.write(bytes(-self._file.tell() % ALIGNMENT))
+            place = {"offset": self._file.tell(), "dtype": array.dtype.str, "shape": array.shape}
+            self.program.arrays[name] = Array.model_validate(place)
+            self._file.write(np.ascontiguousarray(array).data)
