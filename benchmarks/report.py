@@ -24,7 +24,14 @@ def tables(results: Results, rate: float) -> str:
     speed = _table(
         ["System", "1 client, median ms", "8 clients, answers/s", "32 clients, answers/s", "Passages/s", "Top 1"],
         (
-            [system.name, spread(f["1"], 0), spread(f["8"], 1), spread(f["32"], 1), spread(f["passages"], 1), plain(f["top 1"], ".1%")]
+            [
+                system.name,
+                spread(f["1"], 0),
+                spread(f["8"], 1),
+                spread(f["32"], 1),
+                spread(f["passages"], 1),
+                plain(f["top 1"], ".1%"),
+            ]
             for system, f in results.items()
         ),
     )

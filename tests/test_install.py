@@ -33,7 +33,20 @@ def test_it_traces_and_serves(installed, checkpoint, tmp_path, monkeypatch):
     (tmp_path / "model_server.py").write_text("raise SystemExit('the working folder was imported')")
     precision = "int16" if shutil.which("cc") else "fp32"
     port = free_port()
-    with started([installed, "serve", checkpoint("ipadic"), "--precision", precision, "--port", port, "--model-port", free_port()], port) as service:
+    with started(
+        [
+            installed,
+            "serve",
+            checkpoint("ipadic"),
+            "--precision",
+            precision,
+            "--port",
+            port,
+            "--model-port",
+            free_port(),
+        ],
+        port,
+    ) as service:
         assert len(service.client.post("/invocations", json={"text": "雨が[MASK]"}).json()["labels"]) == 5
         assert service.status("/ui/app.js") == 200
 
