@@ -35,16 +35,14 @@ TEXTS = [
 
 
 @pytest.fixture(scope="module")
-def client(anaume, tmp_path_factory):
-    out = tmp_path_factory.mktemp("multilingual")
-    traced = anaume("trace", MULTILINGUAL, "--out", out)
+def client(anaume):
+    traced = anaume("trace", MULTILINGUAL)
     assert traced.returncode == 0, traced.stderr
     assert "Score error" in traced.stdout
-    with serving(out) as service:
+    with serving(MULTILINGUAL) as service:
         (info,) = service.client.get("/info").json()["models"]
         assert (info["target"], len(info["revision"])) == ("onnx", 40)
         yield service.client
-    shutil.rmtree(out)
 
 
 def fill(client, **request):

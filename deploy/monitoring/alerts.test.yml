@@ -207,10 +207,13 @@ tests:
   - interval: 1m
     input_series:
       - series: 'anaume_model_cpu_fallbacks{job="anaume", instance="slow"}'
-        values: 1x2
+        values: 1x2 0x2
       - series: 'anaume_model_cpu_fallbacks{job="anaume", instance="fast"}'
-        values: 0x2
+        values: 0x5
     alert_rule_test:
+      - eval_time: 4m
+        alertname: AnaumeFellBackToCpu
+        exp_alerts: []
       - eval_time: 1m
         alertname: AnaumeFellBackToCpu
         exp_alerts:

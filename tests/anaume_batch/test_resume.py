@@ -162,7 +162,7 @@ import threading
 from model_server.backends.onnx import OnnxBackend
 run = OnnxBackend.run
 def faulty(*arguments):
-    if threading.current_thread() is not threading.main_thread():  # Past the self-check.
+    if threading.current_thread().name.startswith("inference"):  # Past the self-check.
         {}
     return run(*arguments)
 OnnxBackend.run = faulty

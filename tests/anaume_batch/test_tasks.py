@@ -128,7 +128,7 @@ def test_csv_has_an_empty_line_for_a_blank_with_no_whole_word():
     writer.scan([record])
     some, none = {"candidates": [{"token_str": "b", "score": 0.5, "sequence": "c"}]}, {"candidates": []}
     found = [
-        writer.row(record, json.dumps({"masks": masks, "truncated": False}).encode())
+        writer.row(record, json.dumps({"model": "m:1", "masks": masks, "truncated": False}).encode())
         for masks in ([none], [none, some])
     ]
     assert found[0] == b"a,1,,,,false,,,\r\n"

@@ -357,7 +357,7 @@ def test_in_a_file_of_two_encodings_only_the_other_ones_lines_are_bad(batch, tmp
 @pytest.mark.parametrize(
     ("name", "content", "words"),
     [
-        ("a.xlsx", b"PK\x03\x04\x14\0", "Save it as CSV"),
+        ("a.xlsx", b"PK\x03\x04\x14\0", "save it as .xlsx or CSV"),
         ("a.json", b'[\n  {"text": "[MASK]"},\n  {"text": "[MA', "ends inside the record on line 3"),
         ("a.csv", b"text,Text\n[MASK],[MASK]\n", "line 1: Both 'text' and 'Text'"),
         ("a.txt.gz", gzip.compress(RAIN.encode() * 9000)[:-20], "Cannot read"),
