@@ -21,7 +21,6 @@ _MASKS_AT_ONCE = 48
 class NativeBackend:
     name = "native"
     precision: Precision = "int16"
-    spare = 0
 
     def __init__(self, folder: Path, manifest: Manifest, settings: EngineSettings) -> None:
         instruction_set, library = usable_libraries().popitem()
@@ -37,9 +36,12 @@ class NativeBackend:
             for name, each in self._program.arrays.items()
         }
         self._last_use = {earlier: index for index, step in enumerate(self._program.steps) for earlier in step.inputs}
+        # Threads that share a batch wait for each other at every step. Under a backlog, two batches take half each.
+        self.spare = int(self.concurrency == 1 < settings.threads)
+        self._all_threads = Kernels(library, settings.threads) if self.spare else None
         self._idle: queue.SimpleQueue[Kernels] = queue.SimpleQueue()
-        for _ in range(self.concurrency):
-            self._idle.put(Kernels(library, settings.threads // self.concurrency))
+        for index in range(batches := self.concurrency + self.spare):
+            self._idle.put(Kernels(library, (settings.threads + index) // batches))
 
     def run(self, batch: Batch) -> list[Scores]:
         boundaries, size = np.array(batch.boundaries, np.int64), self._manifest.vocabulary_size
@@ -48,24 +50,31 @@ class NativeBackend:
         masked, rows = np.unique([wanted.position for wanted in batch.wanted], return_inverse=True)
         excluded, scores = np.zeros(size, bool), []
         excluded[batch.excluded] = True
-        kernels = self._idle.get()
+        own = self._idle.get()
+
+        def kernels() -> Kernels:
+            """A batch has every thread for as long as it is the only one."""
+            return self._all_threads if self._all_threads and not self._idle.empty() else own
+
         try:
             steps = Steps(self._program, self._arrays, kernels, batch.token_ids, boundaries, masked)
             hidden = self._forward(steps)[rows]
             for first in range(0, len(rows), _MASKS_AT_ONCE):
                 some = slice(first, first + _MASKS_AT_ONCE)
                 logits = steps.linear(steps.quantize(hidden[some]), self._program.decoder, "decoder.bias", size)
-                totals, best = kernels.summarize(logits, excluded, max(each.top_k for each in batch.wanted[some]))
+                totals, best = kernels().summarize(logits, excluded, max(each.top_k for each in batch.wanted[some]))
                 for wanted, row, total, ids in zip(batch.wanted[some], logits, totals, best, strict=True):
                     ids, named = ids[: wanted.top_k], np.asarray(wanted.named, np.int64)
                     scores.append(Scores(ids, row[ids] - total, row[named] - total))
         finally:
-            self._idle.put(kernels)
+            self._idle.put(own)
         return scores
 
     def close(self) -> None:
-        for _ in range(self.concurrency):
+        for _ in range(self.concurrency + self.spare):
             self._idle.get().close()
+        if self._all_threads:
+            self._all_threads.close()
         del self._arrays, self._idle
 
     def _forward(self, steps: Steps) -> Floats:

@@ -28,6 +28,8 @@ _SIGNATURES = {
     "summarize": ":pppppiii",
 }
 _TYPES: dict[str, Any] = {"p": ctypes.c_void_p, "i": ctypes.c_int64, "d": ctypes.c_double, "": None}
+# An array of no bytes can lie over any other. It is made faster than `ndarray.ctypes`, and refuses one with gaps.
+_Address = ctypes.c_char * 0
 
 
 class Rounded(NamedTuple):
@@ -126,7 +128,7 @@ class Kernels:
         return log_totals, best
 
     def _call(self, name: str, arrays: tuple[NDArray[Any] | None, ...], *numbers: float) -> Any:
-        addresses = [None if each is None else each.ctypes.data for each in arrays]
+        addresses = [None if each is None else _Address.from_buffer(each) for each in arrays]
         return getattr(self._library, name)(self._pool, *addresses, *numbers)
 
 
@@ -134,4 +136,4 @@ def empty(shape: tuple[int, ...], dtype: type[np.generic]) -> NDArray[Any]:
     """An array that starts on a line of the cache, so that no vector straddles two."""
     size = math.prod(shape) * np.dtype(dtype).itemsize
     memory = np.empty(size + ALIGNMENT, np.uint8)
-    return np.ndarray(shape, dtype, memory, -memory.ctypes.data % ALIGNMENT)
+    return np.ndarray(shape, dtype, memory, -ctypes.addressof(_Address.from_buffer(memory)) % ALIGNMENT)

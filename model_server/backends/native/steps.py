@@ -1,6 +1,6 @@
 """Carries out a program's steps for one batch. Values have the shape [tokens, width], with no padding."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
@@ -17,12 +17,12 @@ class Steps:
         self,
         program: Program,
         arrays: Mapping[str, Any],
-        kernels: Kernels,
+        kernels: Callable[[], Kernels],
         token_ids: Ints,
         boundaries: Ints,
         masked: Ints,
     ) -> None:
-        """`masked` has the places of the masks among the tokens, in rising order."""
+        """`kernels` gives those for the next step. `masked` has the places of the masks among the tokens, in rising order."""
         self._program, self._arrays, self._kernels = program, arrays, kernels
         self._token_ids, self._boundaries, self._masked = token_ids, boundaries, masked
         self._positions = np.arange(len(token_ids)) - np.repeat(boundaries[:-1], np.diff(boundaries))
@@ -35,13 +35,13 @@ class Steps:
         return x + self._arrays["positions"][self._positions] if "positions" in self._arrays else x
 
     def quantize(self, x: Floats) -> Rounded:
-        return self._kernels.quantize(x)
+        return self._kernels().quantize(x)
 
     def linear(self, x: Rounded, name: str, bias: str, outputs: int, activation: str | None = None) -> Floats:
-        return self._kernels.linear(x, self._matrix(name), self._arrays[bias], outputs, activation)
+        return self._kernels().linear(x, self._matrix(name), self._arrays[bias], outputs, activation)
 
     def norm(self, x: Floats, residual: Floats | None = None, *, name: str) -> Floats:
-        return self._kernels.norm(x, residual, *self._pair(name, "weight", "bias"), self._program.epsilon)
+        return self._kernels().norm(x, residual, *self._pair(name, "weight", "bias"), self._program.epsilon)
 
     def add(self, x: Floats, y: Floats) -> Floats:
         return x + y
@@ -71,7 +71,7 @@ class Steps:
     ) -> Floats:
         turns = self._pair(rotary, "cos", "sin") if rotary else None
         tables = self._pair(relative, "keys", "queries") if relative else None
-        return self._kernels.attention(inputs, queries, self._boundaries, self._program.heads, window, turns, tables)
+        return self._kernels().attention(inputs, queries, self._boundaries, self._program.heads, window, turns, tables)
 
     def _matrix(self, name: str) -> Rounded:
         return Rounded(*self._pair(name, "codes", "scales"))

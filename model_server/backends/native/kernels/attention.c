@@ -6,6 +6,7 @@
 
 #define QUERIES 4
 #define SPAN (2 * LANES)
+#define AHEAD 4
 
 typedef struct {
     float *out;
@@ -32,6 +33,11 @@ static void product(float *out, int64_t out_stride, const float *a, int64_t a_st
         UNROLL for (int row = 0; row < QUERIES; row++)
             UNROLL for (int side = 0; side < 2; side++) ((Floats *)(out + row * out_stride + column))[side] = sums[row][side];
     }
+}
+
+/* A head's part of one token is too far from that of the next for the CPU to fetch it unasked. */
+INLINE void fetch(const float *x, int64_t size) {
+    for (int64_t at = 0; at < size; at += 16) __builtin_prefetch(x + at);
 }
 
 /* Copies one head of a query or a key, turned for its position if the model has rotary positions. */
@@ -82,6 +88,7 @@ static void attend(const void *given, int64_t item) {
     for (int64_t token = 0; token < length; token++) {
         int64_t place = (start + token) * width + head * size;
         float *key = few + token % QUERIES * size;
+        if (token + AHEAD < length) fetch(job->key + place + AHEAD * width, size), fetch(job->value + place + AHEAD * width, size);
         take(job, key, job->key + place, token);
         for (int64_t at = 0; at < size; at++) keys[at * across + token] = key[at];
         memcpy(values + token * wide, job->value + place, size * sizeof(float));
@@ -94,6 +101,10 @@ static void attend(const void *given, int64_t item) {
         const int64_t *positions = job->positions + first;
         int64_t low = most(0, positions[0] - reach) / SPAN * SPAN, high = least(length, positions[count - 1] + reach + 1);
         float totals[QUERIES];
+        for (int64_t row = first; row < first + count; row++) {
+            fetch(job->out + row * width + head * size, size);
+            if (row + QUERIES < last) fetch(job->query + (row + QUERIES) * width + head * size, size);
+        }
         for (int row = 0; row < count; row++)
             take(job, few + row * size, job->query + (first + row) * width + head * size, positions[row]);
         product(scores + low, across, few, size, keys + low, across, size, high - low);
@@ -105,9 +116,11 @@ static void attend(const void *given, int64_t item) {
             for (int64_t token = from; token < to; token++) own[token] *= scale;
             for (int64_t token = from; distances && token < to; token++)
                 own[token] += by_query[row * distances + length - 1 + token - at] + by_key[token * distances + length - 1 + at - token];
-            totals[row] = to_shares(own + from, to - from);
-            memset(own + low, 0, (from - low) * sizeof *own);
-            memset(own + to, 0, (high - to) * sizeof *own);
+            /* Whole vectors are far faster than a remainder. What the query may not see gets a share of 0. */
+            int64_t end = parts(high, LANES) * LANES;
+            for (int64_t token = low; token < from; token++) own[token] = -INFINITY;
+            for (int64_t token = to; token < end; token++) own[token] = -INFINITY;
+            totals[row] = to_shares(own + low, end - low);
         }
         product(mixed, wide, scores + low, across, values + low * wide, wide, high - low, size);
         for (int row = 0; row < count; row++) {

@@ -25,6 +25,20 @@ INLINE int64_t least(int64_t a, int64_t b) { return a < b ? a : b; }
 INLINE int64_t most(int64_t a, int64_t b) { return a > b ? a : b; }
 INLINE int64_t parts(int64_t total, int64_t size) { return (total + size - 1) / size; }
 
+/* The sum of x - less, or of its squares. Every instruction set adds them in this order, as doubles. */
+INLINE double sum_of(const float *x, int64_t count, float less, const int squared) {
+    double sums[32] = {0}, rest = 0;
+    int64_t whole = count - count % 32;
+#define TERM(at) ((double)(x[at] - less) * (squared ? x[at] - less : 1))
+    for (int64_t at = 0; at < whole; at += 32)
+#pragma omp simd
+        for (int lane = 0; lane < 32; lane++) sums[lane] += TERM(at + lane);
+    for (int64_t at = whole; at < count; at++) rest += TERM(at);
+    UNROLL for (int half = 16; half; half /= 2)
+        UNROLL for (int lane = 0; lane < half; lane++) sums[lane] += sums[half + lane];
+    return sums[0] + rest;
+}
+
 /* The compiler can vectorize this, unlike expf. Below -60 it gives 0, so that no slow denormal numbers arise. */
 INLINE float exponential(float x) {
     const float rounder = 12582912.f; /* Adding 1.5 * 2^23 leaves the nearest whole number in the low bits. */

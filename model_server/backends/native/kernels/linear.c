@@ -31,15 +31,8 @@ INLINE Ints add_pairs(Ints sums, Ints a, Ints b) { return sums + low_half(a) * l
 
 /* Returns what one unit of the codes is worth, which is NaN if a value is not finite. */
 INLINE float round_block(int16_t *restrict codes, const float *restrict x, int64_t size) {
-    /* Squares of floats are exact as doubles, and every instruction set adds them in this order. */
-    double squares[16] = {0}, total = 0;
+    double total = sum_of(x, size, 0, 1);
     float largest = 0;
-    int64_t whole = size - size % 16;
-    for (int64_t at = 0; at < whole; at += 16)
-#pragma omp simd
-        for (int lane = 0; lane < 16; lane++) squares[lane] += (double)x[at + lane] * x[at + lane];
-    for (int64_t at = whole; at < size; at++) total += (double)x[at] * x[at];
-    for (int lane = 0; lane < 16; lane++) total += squares[lane];
     if (!(total > 1e-60 && total < INFINITY)) {
         memset(codes, 0, BLOCK * sizeof *codes);
         return total < INFINITY ? 0.f : NAN;

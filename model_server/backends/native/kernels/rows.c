@@ -12,17 +12,13 @@ static void norm_rows(const void *given, int64_t item) {
     int64_t width = job->width;
     for (int64_t row = item * ROWS_TO_NORM; row < least(job->rows, (item + 1) * ROWS_TO_NORM); row++) {
         float *restrict out = job->out + row * width;
-        double sum = 0, squares = 0;
-        memcpy(out, job->x + row * width, width * sizeof *out);
-        if (job->residual)
-            for (int64_t at = 0; at < width; at++) out[at] += job->residual[row * width + at];
-#pragma omp simd reduction(+ : sum)
-        for (int64_t at = 0; at < width; at++) sum += out[at];
-        float mean = sum / width;
-#pragma omp simd reduction(+ : squares)
-        for (int64_t at = 0; at < width; at++) squares += (out[at] - mean) * (out[at] - mean);
-        float factor = 1 / sqrt(squares / width + job->epsilon);
-        for (int64_t at = 0; at < width; at++) out[at] = (out[at] - mean) * factor * job->scale[at] + job->shift[at];
+        const float *x = job->x + row * width;
+        if (job->residual) {
+            for (int64_t at = 0; at < width; at++) out[at] = x[at] + job->residual[row * width + at];
+            x = out;
+        }
+        float mean = sum_of(x, width, 0, 0) / width, factor = 1 / sqrt(sum_of(x, width, mean, 1) / width + job->epsilon);
+        for (int64_t at = 0; at < width; at++) out[at] = (x[at] - mean) * factor * job->scale[at] + job->shift[at];
     }
 }
 
