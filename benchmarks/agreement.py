@@ -50,7 +50,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     add_workload_flags(parser)
     parser.add_argument("--scratch", type=Path, help="keep the bundles here, and reuse them")
-    parser.add_argument("--precision", choices=["int16", "int8"], default="int8")
+    parser.add_argument("--precision", choices=["int16", "int8", "int8-native"], default="int8")
     arguments = parser.parse_args()
     with tempfile.TemporaryDirectory() as temporary:
         scratch = arguments.scratch or Path(temporary)

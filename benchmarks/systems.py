@@ -43,12 +43,14 @@ def _module(name: str, *arguments: object, after_port: tuple[int, ...] = (), rea
     return start
 
 
-def anaume(model: str, scratch: Path, precision: str) -> list[System]:
-    bundle = scratch / precision
-    if not bundle.exists():
-        _run(ANAUME, "trace", model, "--out", bundle, "--precision", precision)
+def anaume(model: str, scratch: Path, precision: str, target: str | None = None) -> list[System]:
+    name = f"{precision}-{target}" if target else precision
+    if not (bundle := scratch / name).exists():
+        _run(
+            ANAUME, "trace", model, "--out", bundle, "--precision", precision, *(["--target", target] if target else [])
+        )
     start = partial(serving, bundle, ANAUME_CACHE_SIZE="0")
-    systems = [System(f"anaume {precision}", "/invocations", start, "anaume")]
+    systems = [System(f"anaume {name.replace('-', ', ')}", "/invocations", start, "anaume")]
     if precision == "fp32":
         start = partial(start, ANAUME_REPLICAS=str(usable_cpus()))
         systems.append(System("anaume fp32, a replica a core", "/invocations", start, "anaume"))
@@ -133,4 +135,5 @@ BUILDERS: dict[str, Callable[[str, Path], list[System]]] = {
     "fp32": partial(anaume, precision="fp32"),
     "int16": partial(anaume, precision="int16"),
     "int8": partial(anaume, precision="int8"),
+    "int8-native": partial(anaume, precision="int8", target="native"),
 }

@@ -8,7 +8,13 @@ from typing import get_args
 from anaume.bundle.manifest import NEURON_TARGETS, Dictionary, Precision, Target
 from anaume.errors import TraceError
 
-_TARGET_FOR_PRECISION: dict[Precision, Target] = {"int16": "native", "int8": "onnx", "fp16": "torchscript"}
+# The first is the default. For int8 that is not the faster one, which a machine without a C compiler could not serve.
+_TARGETS_FOR_PRECISION: dict[Precision, tuple[Target, ...]] = {
+    "fp32": ("onnx", "torchscript", "inf1", "inf2"),
+    "int16": ("native",),
+    "int8": ("onnx", "native"),
+    "fp16": ("torchscript",),
+}
 # Names and versions go into URLs, folder names and NAME:VERSION.
 NAME = re.compile(r"\w[\w.-]{0,99}")
 _FEWEST_TOKENS = 16
@@ -36,7 +42,7 @@ def check_options(options: TraceOptions) -> None:
             raise TraceError(f"'{flag}' takes {NAME_RULE}, not {value!r}.")
     for flag, value, choices in (
         ("--target", options.target, get_args(Target)),
-        ("--precision", options.precision, ("fp32", *_TARGET_FOR_PRECISION)),
+        ("--precision", options.precision, tuple(_TARGETS_FOR_PRECISION)),
         ("--mecab-dictionary", options.dictionary, get_args(Dictionary)),
     ):
         if value is not None and value not in choices:
@@ -45,13 +51,14 @@ def check_options(options: TraceOptions) -> None:
         raise TraceError(f"'--max-tokens' must be {_FEWEST_TOKENS} or more, not {options.max_tokens}.")
     if options.shapes is not None and options.target not in NEURON_TARGETS:
         raise TraceError(f"'--shapes' is for the inf1 and inf2 targets; {options.target} takes any shape.")
-    if (target := _TARGET_FOR_PRECISION.get(options.precision, options.target)) != options.target:
-        raise TraceError(f"'--precision {options.precision}' is for the {target} target, not {options.target}.")
-    if options.target == "native" and options.precision != "int16":
-        raise TraceError("The native target needs '--precision int16'.")
+    if options.target == "native" and options.precision == "fp32":
+        raise TraceError("The native target needs '--precision int16' or '--precision int8'.")
+    if options.target not in (targets := _TARGETS_FOR_PRECISION[options.precision]):
+        allowed = " or ".join(targets)
+        raise TraceError(f"'--precision {options.precision}' is for the {allowed} target, not {options.target}.")
     if options.calibration and options.precision != "int8":
         raise TraceError("'--calibration' needs '--precision int8'.")
 
 
 def default_target(precision: Precision) -> Target:
-    return _TARGET_FOR_PRECISION.get(precision, "onnx")
+    return _TARGETS_FOR_PRECISION.get(precision, ("onnx",))[0]

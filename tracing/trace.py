@@ -81,19 +81,23 @@ def trace(
     with writing_bundle(out, options.replace) as folder:
         progress(f"Building the {options.target} graph{', and calibrating it' if in_int8 else ''}")
         signature = Signature(inputs=GRAPH_INPUTS, outputs={GRAPH_OUTPUT: "float32[masks, vocabulary]"})
+        int8_layers = {}
         if in_int8:
             sentences = calibration.split(lines, tokenizer, max_tokens)
-            write_int8_onnx(encoder, folder, quantize(encoder, sentences.calibration))
+            int8_layers = quantize(encoder, sentences.calibration)
+        if options.target == "native":
+            write_native(encoder, folder, int8_layers)
+        elif in_int8:
+            write_int8_onnx(encoder, folder, int8_layers)
         elif options.target == "onnx":
             signature.inputs |= write_fp32_onnx(encoder, folder)
-        elif options.target == "native":
-            write_native(encoder, folder)
         else:
             write_torchscript(encoder, folder, in_fp16=options.precision == "fp16")
         write_probes(folder, [reference.probe for reference in references])
         tokenizer.write(folder)
+        needs_format_2 = options.target == "native" or options.precision == "fp16"
         manifest = Manifest(
-            format_version=max(tokenizer.spec.format_version, 2 if options.precision in ("int16", "fp16") else 1),
+            format_version=max(tokenizer.spec.format_version, 2 if needs_format_2 else 1),
             name=model_name,
             version=model_version,
             source=source.origin,

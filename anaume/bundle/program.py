@@ -1,8 +1,9 @@
 """`program.json`: the forward pass of a `native` bundle, as a list of steps, and where its weights lie.
 
-A matrix of weights, [outputs, inputs], is stored as two arrays. Its outputs are padded with zeros to whole panels, and
-its inputs to an even number. NAME.codes is int16 [panels, pairs of inputs, PANEL, 2]. NAME.scales is float32 [panels,
-blocks of inputs, PANEL], and says what one unit of the codes is worth. The kernels have the same figures built in.
+A matrix of weights, [outputs, inputs], is stored as two arrays. NAME.codes is [panels, words, PANEL, codes in a word].
+A panel is PANEL outputs side by side, and a word is 32 bits of inputs that follow each other: two int16, or four uint8
+with 128 added. The last panel and the last word are padded with zero weights. NAME.scales is float32 [panels, blocks
+of inputs, PANEL], and says what one unit of the codes is worth. The kernels have the same figures built in.
 """
 
 from typing import Literal
@@ -18,7 +19,7 @@ ALIGNMENT = 64
 
 class Array(BaseModel):
     offset: int
-    dtype: Literal["<f4", "<i2"]
+    dtype: Literal["<f4", "<i2", "|u1"]
     shape: list[int]
 
 
@@ -40,10 +41,20 @@ class Step(BaseModel):
     options: dict[str, str | int | None]
 
 
+class Head(BaseModel):
+    """The matrix that scores the vocabulary."""
+
+    name: str
+    bias: str
+    outputs: int
+    smoothing: str | None
+    """For 8-bit weights, the name of their input's shift and gain."""
+
+
 class Program(BaseModel):
     heads: int
     epsilon: float
     arrays: dict[str, Array]
     steps: list[Step]
     """The last one gives the input of the vocabulary head."""
-    decoder: str
+    head: Head

@@ -1,5 +1,6 @@
-"""The native target: records the forward pass as a program, and rounds its matrices to 16-bit integers."""
+"""The native target: records the forward pass as a program, with its matrices as integers."""
 
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any, BinaryIO
 
@@ -7,41 +8,46 @@ import numpy as np
 from numpy.typing import NDArray
 
 from anaume.bundle.files import PROGRAM_FILE, WEIGHTS_FILE
-from anaume.bundle.program import ALIGNMENT, PANEL, Array, Program, Step
+from anaume.bundle.program import ALIGNMENT, PANEL, Array, Head, Program, Step
 from tracing.architectures.base import Activation, Attention, Encoder
-from tracing.targets.int16 import round_matrix
+from tracing.targets.panels import pack_int8, round_matrix
+from tracing.targets.quantize import Input, Int8Linear
 
 
-def write_native(encoder: Encoder, folder: Path) -> None:
+def write_native(encoder: Encoder, folder: Path, int8_layers: dict[str, Int8Linear]) -> None:
+    """Every other matrix gets 16 bits."""
     with (folder / WEIGHTS_FILE).open("wb") as file:
-        recorder = _Recorder(encoder, file)
-        encoder.forward(recorder)
-    (folder / PROGRAM_FILE).write_text(recorder.program.model_dump_json())
+        encoder.forward(recorder := _Recorder(encoder, file, int8_layers))
+    program = Program(
+        heads=encoder.heads, epsilon=encoder.epsilon, arrays=recorder.arrays, steps=recorder.steps, head=recorder.head
+    )
+    (folder / PROGRAM_FILE).write_text(program.model_dump_json())
 
 
 class _Recorder:
     """Each operation notes a step and stores its weights. A value is the number of the step that gives it."""
 
-    def __init__(self, encoder: Encoder, file: BinaryIO) -> None:
-        self._weights, self._file = encoder.weights, file
-        self.program = Program(
-            heads=encoder.heads, epsilon=encoder.epsilon, arrays={}, steps=[], decoder=encoder.decoder
-        )
+    head: Head
+
+    def __init__(self, encoder: Encoder, file: BinaryIO, int8_layers: dict[str, Int8Linear]) -> None:
+        self._weights, self._decoder, self._file, self._int8 = encoder.weights, encoder.decoder, file, int8_layers
+        self._smoothings: dict[Input, str] = {}
+        self.arrays: dict[str, Array] = {}
+        self.steps: list[Step] = []
 
     def tokens(self) -> tuple[int, int]:
         return -1, -1  # Only `embed` reads these, and the backend has them.
 
     def embed(self, token_ids: int, position_ids: int) -> int:
-        self._store_matrix("words")
+        self._store_matrix("words", lambda: round_matrix(self._floats("words")))
         if "positions" in self._weights:
             self._store_floats("positions")
         return self._step("embed", width=self._weights["words"].shape[1])
 
     def linear(self, name: str, x: int, activation: Activation | None = None) -> int:
-        matrix, bias = f"{name}.weight", f"{name}.bias"
-        outputs = self._store_matrix(matrix, bias)
-        rounded = self._step("quantize", x)
-        return self._step("linear", rounded, name=matrix, bias=bias, outputs=outputs, activation=activation)
+        options = self._store_layer(name, f"{name}.weight")
+        rounded = self._step("quantize", x, smoothing=options.pop("smoothing"))
+        return self._step("linear", rounded, **options, activation=activation)
 
     def norm(self, name: str, x: int, residual: int | None = None) -> int:
         self._store_floats(f"{name}.weight", f"{name}.bias")
@@ -66,12 +72,12 @@ class _Recorder:
         return self._step("masked_attention", query, key, value, **self._store_tables(how))
 
     def decode(self, x: int) -> int:
-        self._store_matrix(self.program.decoder, "decoder.bias")
+        self.head = Head(**self._store_layer("decoder", self._decoder))
         return x
 
     def _step(self, operation: Any, *inputs: int, **options: str | int | None) -> int:
         """A step is not repeated, so the query, the key and the value share one rounding of their input."""
-        steps, step = self.program.steps, Step(operation=operation, inputs=list(inputs), options=options)
+        steps, step = self.steps, Step(operation=operation, inputs=list(inputs), options=options)
         if step not in steps:
             steps.append(step)
         return steps.index(step)
@@ -83,17 +89,24 @@ class _Recorder:
             self._store_floats(f"{how.relative}.keys", f"{how.relative}.queries", spare=ALIGNMENT)
         return how._asdict()
 
-    def _store_matrix(self, name: str, bias: str | None = None) -> int:
-        """Returns its number of outputs."""
-        outputs = len(self._weights[name])
-        if f"{name}.codes" not in self.program.arrays:
-            codes, scales = round_matrix(self._floats(name))
+    def _store_layer(self, name: str, matrix: str) -> dict[str, Any]:
+        outputs, bias, smoothing = len(self._weights[matrix]), f"{name}.bias", None
+        if layer := self._int8.get(name):
+            smoothing, matrix, added = self._smoothings.setdefault(layer.input, name), name, layer.bias.numpy()
+            self._store(f"{smoothing}.shift", layer.input.shift.numpy())
+            self._store(f"{smoothing}.gain", layer.input.gain.numpy())
+            self._store_matrix(matrix, lambda: pack_int8(layer.codes.numpy(), layer.scales.numpy()))
+        else:
+            added = self._floats(bias) if bias in self._weights else np.zeros(outputs, np.float32)
+            self._store_matrix(matrix, lambda: round_matrix(self._floats(matrix)))
+        self._store(bias, np.pad(added, (0, -outputs % PANEL)))
+        return {"name": matrix, "bias": bias, "outputs": outputs, "smoothing": smoothing}
+
+    def _store_matrix(self, name: str, pack: Callable[[], tuple[NDArray[Any], NDArray[Any]]]) -> None:
+        if f"{name}.codes" not in self.arrays:
+            codes, scales = pack()
             self._store(f"{name}.codes", codes)
             self._store(f"{name}.scales", scales)
-        if bias:
-            given = self._floats(bias) if bias in self._weights else np.zeros(outputs, np.float32)
-            self._store(bias, np.pad(given, (0, -outputs % PANEL)))
-        return outputs
 
     def _store_floats(self, *names: str, spare: int = 0) -> None:
         for name in names:
@@ -104,8 +117,8 @@ class _Recorder:
         return self._weights[name].detach().numpy()
 
     def _store(self, name: str, array: NDArray[Any]) -> None:
-        if name not in self.program.arrays:
+        if name not in self.arrays:
             self._file.write(bytes(-self._file.tell() % ALIGNMENT))
             place = {"offset": self._file.tell(), "dtype": array.dtype.str, "shape": array.shape}
-            self.program.arrays[name] = Array.model_validate(place)
+            self.arrays[name] = Array.model_validate(place)
             self._file.write(np.ascontiguousarray(array).data)

@@ -1,4 +1,4 @@
-"""anaume's own runtime, which multiplies in 16-bit integers on the CPU."""
+"""anaume's own runtime, which multiplies in 16-bit or 8-bit integers on the CPU."""
 
 import queue
 from pathlib import Path
@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from anaume.bundle.files import PROGRAM_FILE, WEIGHTS_FILE
-from anaume.bundle.manifest import Manifest, Precision, Shape
+from anaume.bundle.manifest import Manifest, Shape
 from anaume.bundle.program import Program
 from anaume.settings import EngineSettings
 from model_server.backends.base import Batch, Floats, Scores
@@ -20,11 +20,11 @@ _MASKS_AT_ONCE = 48
 
 class NativeBackend:
     name = "native"
-    precision: Precision = "int16"
 
     def __init__(self, folder: Path, manifest: Manifest, settings: EngineSettings) -> None:
         instruction_set, library = usable_libraries().popitem()
         self.device, self.concurrency = f"cpu ({instruction_set})", min(settings.replicas, settings.threads)
+        self.precision = manifest.precision
         self.shapes: list[Shape] = []
         self._manifest, self._program = manifest, Program.model_validate_json((folder / PROGRAM_FILE).read_bytes())
         # They are read and not mapped, because writing over a mapped file would change the answers.
@@ -61,7 +61,7 @@ class NativeBackend:
             hidden = self._forward(steps)[rows]
             for first in range(0, len(rows), _MASKS_AT_ONCE):
                 some = slice(first, first + _MASKS_AT_ONCE)
-                logits = steps.linear(steps.quantize(hidden[some]), self._program.decoder, "decoder.bias", size)
+                logits = steps.decode(hidden[some], **self._program.head.model_dump())
                 totals, best = kernels().summarize(logits, excluded, max(each.top_k for each in batch.wanted[some]))
                 for wanted, row, total, ids in zip(batch.wanted[some], logits, totals, best, strict=True):
                     ids, named = ids[: wanted.top_k], np.asarray(wanted.named, np.int64)

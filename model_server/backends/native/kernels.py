@@ -21,21 +21,28 @@ _SIGNATURES = {
     "instruction_set": "i:",
     "pool_open": "p:i",
     "pool_close": ":p",
-    "quantize": ":ppppii",
-    "linear": ":pppppppiiii",
+    "quantize": ":pppppppii",
+    "linear": ":ppppppppiiii",
     "norm": ":ppppppiid",
     "attention": "i:ppppppppppppiiiiii",
     "summarize": ":pppppiii",
 }
 _TYPES: dict[str, Any] = {"p": ctypes.c_void_p, "i": ctypes.c_int64, "d": ctypes.c_double, "": None}
 # An array of no bytes can lie over any other. It is made faster than `ndarray.ctypes`, and refuses one with gaps.
-_Address = ctypes.c_char * 0
+_Address: Any = ctypes.c_char * 0
 
 
 class Rounded(NamedTuple):
-    """Activations, or a matrix of weights, in 16-bit codes."""
+    """Activations as integers, in the layout that this instruction set multiplies."""
 
     codes: NDArray[np.int16]
+    scales: Floats
+    starts: NDArray[np.int32] | None
+    """Only those that are rounded to 8 bits have these."""
+
+
+class Matrix(NamedTuple):
+    codes: NDArray[np.int16 | np.uint8]
     scales: Floats
 
 
@@ -63,8 +70,9 @@ def usable_libraries() -> dict[str, Path]:
         best = open_library(paths["portable"]).instruction_set()
     except OSError as error:
         raise AnaumeError(
-            "int16 needs anaume's kernels, which are compiled when it is installed. Install a C compiler such as gcc, "
-            f"and then install anaume again from its source, with pip's --no-cache-dir. ({error})"
+            "int16 and other native bundles need anaume's kernels, which are compiled when it is installed. "
+            "Install a C compiler such as gcc, and then install anaume again from its source, with pip's "
+            f"--no-cache-dir. ({error})"
         ) from None
     return {name: paths[name] for name in INSTRUCTION_SETS[: best + 1] if paths[name].exists()}
 
@@ -82,18 +90,20 @@ class Kernels:
         self._library.pool_close(self._pool)
         del self._pool
 
-    def quantize(self, x: Floats) -> Rounded:
+    def quantize(self, x: Floats, smoothing: tuple[Floats, Floats] | None = None) -> Rounded:
+        """To 16 bits. With `smoothing`, which is a shift and a gain for each column, it is to 8 bits."""
         rows, width = x.shape
-        blocks = -(-width // BLOCK)
-        rounded = Rounded(empty((blocks, rows, BLOCK), np.int16), np.empty((blocks, rows), np.float32))
-        self._call("quantize", (*rounded, x), rows, width)
+        shape = -(-width // BLOCK), rows
+        starts = np.empty(shape, np.int32) if smoothing else None
+        rounded = Rounded(empty((*shape, BLOCK), np.int16), np.empty(shape, np.float32), starts)
+        self._call("quantize", (*rounded, x, *(smoothing or (None, None))), rows, width)
         return rounded
 
-    def linear(self, x: Rounded, weights: Rounded, bias: Floats, outputs: int, activation: str | None = None) -> Floats:
+    def linear(self, x: Rounded, weights: Matrix, bias: Floats, outputs: int, activation: str | None = None) -> Floats:
         """`bias` is padded to whole panels, as the weights are."""
-        rows, width = x.scales.shape[1], 2 * weights.codes.shape[1]
+        rows, words = x.scales.shape[1], weights.codes.shape[1]
         out = empty((rows, outputs), np.float32)
-        self._call("linear", (out, *x, *weights, bias), rows, width, outputs, ACTIVATIONS.index(activation))
+        self._call("linear", (out, *x, *weights, bias), rows, words, outputs, ACTIVATIONS.index(activation))
         return out
 
     def norm(self, x: Floats, residual: Floats | None, scale: Floats, shift: Floats, epsilon: float) -> Floats:

@@ -7,7 +7,7 @@ import numpy as np
 
 from anaume.bundle.program import BLOCK, PANEL, Program
 from model_server.backends.base import Floats, Ints
-from model_server.backends.native.kernels import Kernels, Queries, Rounded
+from model_server.backends.native.kernels import Kernels, Matrix, Queries, Rounded
 
 
 class Steps:
@@ -22,7 +22,7 @@ class Steps:
         boundaries: Ints,
         masked: Ints,
     ) -> None:
-        """`kernels` gives those for the next step. `masked` has the places of the masks among the tokens, in rising order."""
+        """`kernels` gives those for the next step. `masked` has the masks' places among the tokens, in order."""
         self._program, self._arrays, self._kernels = program, arrays, kernels
         self._token_ids, self._boundaries, self._masked = token_ids, boundaries, masked
         self._positions = np.arange(len(token_ids)) - np.repeat(boundaries[:-1], np.diff(boundaries))
@@ -34,11 +34,14 @@ class Steps:
         x: Floats = words * np.repeat(scales[panels, :, columns], BLOCK, 1)[:, :width]
         return x + self._arrays["positions"][self._positions] if "positions" in self._arrays else x
 
-    def quantize(self, x: Floats) -> Rounded:
-        return self._kernels().quantize(x)
+    def quantize(self, x: Floats, smoothing: str | None = None) -> Rounded:
+        return self._kernels().quantize(x, self._pair(smoothing, "shift", "gain") if smoothing else None)
 
     def linear(self, x: Rounded, name: str, bias: str, outputs: int, activation: str | None = None) -> Floats:
         return self._kernels().linear(x, self._matrix(name), self._arrays[bias], outputs, activation)
+
+    def decode(self, x: Floats, name: str, bias: str, outputs: int, smoothing: str | None = None) -> Floats:
+        return self.linear(self.quantize(x, smoothing), name, bias, outputs)
 
     def norm(self, x: Floats, residual: Floats | None = None, *, name: str) -> Floats:
         return self._kernels().norm(x, residual, *self._pair(name, "weight", "bias"), self._program.epsilon)
@@ -73,8 +76,8 @@ class Steps:
         tables = self._pair(relative, "keys", "queries") if relative else None
         return self._kernels().attention(inputs, queries, self._boundaries, self._program.heads, window, turns, tables)
 
-    def _matrix(self, name: str) -> Rounded:
-        return Rounded(*self._pair(name, "codes", "scales"))
+    def _matrix(self, name: str) -> Matrix:
+        return Matrix(*self._pair(name, "codes", "scales"))
 
     def _pair(self, name: str, first: str, second: str) -> tuple[Any, Any]:
         return self._arrays[f"{name}.{first}"], self._arrays[f"{name}.{second}"]

@@ -15,8 +15,8 @@ import pytest
 import hatch_build
 from anaume.bundle.program import ALIGNMENT, BLOCK, PANEL
 from anaume.errors import AnaumeError
-from model_server.backends.native.kernels import ACTIVATIONS, Kernels, Queries, Rounded, usable_libraries
-from tracing.targets.int16 import round_matrix
+from model_server.backends.native.kernels import ACTIVATIONS, Kernels, Matrix, Queries, Rounded, usable_libraries
+from tracing.targets.panels import pack_int8, round_matrix
 
 SANITIZED = os.getenv("SANITIZED_KERNELS")
 try:
@@ -47,7 +47,7 @@ def normal():
 
 def linear(kernels, x, weight, bias=0, activation=None):
     padded = np.pad(np.zeros(len(weight), np.float32) + bias, (0, -len(weight) % PANEL))
-    return kernels.linear(kernels.quantize(x), Rounded(*round_matrix(weight)), padded, len(weight), activation)
+    return kernels.linear(kernels.quantize(x), Matrix(*round_matrix(weight)), padded, len(weight), activation)
 
 
 def assert_near_product(found, x, weight):
@@ -87,15 +87,31 @@ def test_every_instruction_set_gives_the_same_integers(normal):
     x, weight, outcomes = normal(29, 700) ** 5, normal(45, 700), set()
     for library in LIBRARIES.values():
         with closing(Kernels(library, 1)) as kernels:
-            codes, scales = kernels.quantize(x)
+            codes, scales, _ = kernels.quantize(x)
             # With scales of 1, the output is one block's sums, as near as a float holds them.
-            block = Rounded(codes[:1], np.ones_like(scales[:1]))
+            block = Rounded(codes[:1], np.ones_like(scales[:1]), None)
             weight_codes, weight_scales = round_matrix(weight[:, :BLOCK])
-            sums = kernels.linear(block, Rounded(weight_codes, np.ones_like(weight_scales)), np.zeros(64, "f"), 45)
+            sums = kernels.linear(block, Matrix(weight_codes, np.ones_like(weight_scales)), np.zeros(64, "f"), 45)
         exact = codes[0].astype(np.int64) @ weight_codes.transpose(0, 2, 1, 3).reshape(64, BLOCK)[:45].T
         assert (sums == exact.astype(np.float32)).all()
         outcomes.add((codes.tobytes(), scales.tobytes()))
     assert len(outcomes) == 1
+
+
+@pytest.mark.parametrize(("rows", "width", "outputs"), [(1, 1, 1), (13, 37, 33), (150, 515, 70)])
+def test_8_bits_multiply_exactly_even_at_their_largest(kernels, normal, rows, width, outputs):
+    x, shift, gain, scales = normal(rows + 3, width), normal(width), normal(width), normal(outputs)
+    codes = np.clip(normal(outputs, width) * 60, -127, 127).astype(np.int8)
+    codes[0], x[0], x[-2], x[-1, -1] = 127, shift + 1 / gain, shift, np.nan
+    padded = np.zeros(outputs + PANEL, np.float32)
+    found = kernels.linear(kernels.quantize(x, (shift, gain)), Matrix(*pack_int8(codes, scales)), padded, outputs)
+    expected = 0
+    for first in range(0, width, BLOCK):
+        block = ((x - shift) * gain)[:-2, first : first + BLOCK]
+        factor = 127 / np.abs(block).max(1, keepdims=True)
+        expected += np.rint(block * factor) @ codes[:, first : first + BLOCK].T.astype(float) / factor * scales
+    assert found[:-2] == pytest.approx(expected, rel=1e-5, abs=2e-3)
+    assert (found[-2].any(), np.isnan(found[-1]).all()) == (False, True)
 
 
 @pytest.mark.parametrize("activation", ACTIVATIONS)
@@ -171,7 +187,7 @@ def test_the_head_finds_the_best_and_the_total(kernels, normal, width, count):
 
 
 def test_pools_side_by_side_each_give_what_one_thread_does(normal):
-    x, weights = normal(40, 64), Rounded(*round_matrix(normal(256, 64)))
+    x, weights = normal(40, 64), Matrix(*round_matrix(normal(256, 64)))
 
     def run(threads):
         with closing(Kernels([*LIBRARIES.values()][-1], threads)) as kernels:

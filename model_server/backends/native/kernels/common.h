@@ -13,6 +13,9 @@
 #define LANES 4
 #endif
 
+#define MULTIPLIES_BYTES (LANES == 16)
+#define BLOCK 256
+
 /* A vector register. It may be loaded from any address that suits its elements. */
 typedef float Floats __attribute__((vector_size(4 * LANES), aligned(4), may_alias));
 typedef int32_t Ints __attribute__((vector_size(4 * LANES), aligned(4), may_alias));

@@ -1,23 +1,18 @@
-/* Matrix multiplication in 16-bit integers. anaume/bundle/program.py describes how the weights are laid out.
-
-   Each token's values are rounded in blocks, and so are each output's weights. A block is scaled to a Euclidean length
-   of at most LENGTH. By the Cauchy-Schwarz inequality, no sum of products of two blocks can then pass 2^31. */
+/* Matrix multiplication in integers. anaume/bundle/program.py describes how the weights are laid out. A word is 32 bits,
+   which hold two 16-bit codes or four 8-bit ones. */
 
 #include "common.h"
 
-#define BLOCK 256
 #define PANEL 32
-#define LENGTH 46000.
-#define LARGEST 32767.
 /* This many rows stay in the cache while the weights pass by. */
 #define CHUNK 144
-#define ROWS_TO_ROUND 8
 
 /* Multiplies pairs of 16-bit integers, and adds both products to each sum. A tile's sums fill the vector registers. */
 #if LANES == 16
 #include <immintrin.h>
 #define TILE 12
 INLINE Ints add_pairs(Ints sums, Ints a, Ints b) { return (Ints)_mm512_dpwssd_epi32((__m512i)sums, (__m512i)a, (__m512i)b); }
+INLINE Ints add_bytes(Ints sums, Ints a, Ints b) { return (Ints)_mm512_dpbusd_epi32((__m512i)sums, (__m512i)b, (__m512i)a); }
 #elif LANES == 8
 #include <immintrin.h>
 #define TILE 6
@@ -28,68 +23,34 @@ typedef uint32_t Unsigned __attribute__((vector_size(4 * LANES)));
 INLINE Ints low_half(Ints a) { return (Ints)((Unsigned)a << 16) >> 16; }
 INLINE Ints add_pairs(Ints sums, Ints a, Ints b) { return sums + low_half(a) * low_half(b) + (a >> 16) * (b >> 16); }
 #endif
-
-/* Returns what one unit of the codes is worth, which is NaN if a value is not finite. */
-INLINE float round_block(int16_t *restrict codes, const float *restrict x, int64_t size) {
-    double total = sum_of(x, size, 0, 1);
-    float largest = 0;
-    if (!(total > 1e-60 && total < INFINITY)) {
-        memset(codes, 0, BLOCK * sizeof *codes);
-        return total < INFINITY ? 0.f : NAN;
-    }
-    /* Floats without their signs are ordered as their bits are, and a compiler vectorizes the maximum of integers. */
-    int32_t top = 0;
-    for (int64_t at = 0; at < size; at++) {
-        union { float real; int32_t bits; } each = {fabsf(x[at])};
-        top = each.bits > top ? each.bits : top;
-    }
-    memcpy(&largest, &top, sizeof top);
-    double by_length = LENGTH / sqrt(total), by_largest = LARGEST / largest;
-    float factor = by_length < by_largest ? by_length : by_largest;
-    for (int64_t at = 0; at < size; at++) codes[at] = (int32_t)rintf(x[at] * factor);
-    memset(codes + size, 0, (BLOCK - size) * sizeof *codes);
-    return 1 / factor;
-}
-
-typedef struct { int16_t *codes; float *scales; const float *x; int64_t rows, width; } Rounding;
-
-static void round_rows(const void *given, int64_t item) {
-    const Rounding *job = given;
-    for (int64_t row = item * ROWS_TO_ROUND; row < least(job->rows, (item + 1) * ROWS_TO_ROUND); row++)
-        for (int64_t start = 0; start < job->width; start += BLOCK) {
-            int64_t place = start / BLOCK * job->rows + row;
-            const float *x = job->x + row * job->width + start;
-            job->scales[place] = round_block(job->codes + place * BLOCK, x, least(BLOCK, job->width - start));
-        }
-}
-
-/* From x[rows][width] to codes[blocks][rows][BLOCK] and scales[blocks][rows]. */
-EXPORT void quantize(Pool *pool, int16_t *codes, float *scales, const float *x, int64_t rows, int64_t width) {
-    pool_run(pool, round_rows, &(Rounding){codes, scales, x, rows, width}, parts(rows, ROWS_TO_ROUND));
-}
+#if !MULTIPLIES_BYTES
+#define add_bytes add_pairs
+#endif
 
 /* One block of some rows, times that block of two vectors of a panel's outputs. */
 typedef struct {
     float *out;
-    const int16_t *codes, *weights;
+    const int16_t *codes;
+    const int32_t *starts, *weights;
     const float *scales, *weight_scales;
-    int64_t pairs;
+    int64_t words;
     /* Meanwhile it fetches a share of the next block of weights from memory, this many bytes at each step. */
     uintptr_t ahead, stride;
 } Tile;
 
-INLINE void multiply_rows(const Tile *tile, const int rows) {
+INLINE void multiply_rows(const Tile *tile, const int rows, const int in_bytes) {
     Ints sums[TILE][2];
-    UNROLL for (int row = 0; row < rows; row++) sums[row][0] = sums[row][1] = (Ints){0};
-    for (int64_t pair = 0; pair < tile->pairs; pair++) {
-        const Ints *weights = (const Ints *)(tile->weights + pair * 2 * PANEL);
+    UNROLL for (int row = 0; row < rows; row++) sums[row][0] = sums[row][1] = (tile->starts ? tile->starts[row] : 0) + (Ints){0};
+    for (int64_t word = 0; word < tile->words; word++) {
+        const Ints *weights = (const Ints *)(tile->weights + word * PANEL);
         Ints left = weights[0], right = weights[1];
-        __builtin_prefetch((const void *)(tile->ahead + pair * tile->stride), 0, 2);
+        __builtin_prefetch((const void *)(tile->ahead + word * tile->stride), 0, 2);
         UNROLL for (int row = 0; row < rows; row++) {
-            int32_t two;
-            memcpy(&two, tile->codes + row * BLOCK + 2 * pair, sizeof two);
-            sums[row][0] = add_pairs(sums[row][0], two + (Ints){0}, left);
-            sums[row][1] = add_pairs(sums[row][1], two + (Ints){0}, right);
+            int32_t codes;
+            memcpy(&codes, tile->codes + row * BLOCK + 2 * word, sizeof codes);
+            Ints each = codes + (Ints){0};
+            sums[row][0] = in_bytes ? add_bytes(sums[row][0], each, left) : add_pairs(sums[row][0], each, left);
+            sums[row][1] = in_bytes ? add_bytes(sums[row][1], each, right) : add_pairs(sums[row][1], each, right);
         }
     }
     UNROLL for (int row = 0; row < rows; row++)
@@ -101,7 +62,8 @@ INLINE void multiply_rows(const Tile *tile, const int rows) {
 
 /* The sums stay in registers only if the compiler knows how many there are. */
 static __attribute__((noinline)) void multiply_tile(const Tile *tile, int64_t rows) {
-#define CASE(count) case count: multiply_rows(tile, count < TILE ? count : TILE); break;
+#define CASE(count) case count: \
+    MULTIPLIES_BYTES && tile->starts ? multiply_rows(tile, least(count, TILE), 1) : multiply_rows(tile, least(count, TILE), 0); break;
     switch (rows) { CASE(1) CASE(2) CASE(3) CASE(4) CASE(5) CASE(6) CASE(7) CASE(8) CASE(9) CASE(10) CASE(11) CASE(12) }
 }
 
@@ -129,29 +91,45 @@ static void activate(float *values, int64_t count, int64_t kind) {
 
 typedef struct {
     float *out;
-    const int16_t *codes; const float *scales;
-    const int16_t *weights; const float *weight_scales, *bias;
-    int64_t rows, width, outputs, activation, chunks, groups;
+    const int16_t *codes; const float *scales; const int32_t *starts;
+    const int32_t *weights; const float *weight_scales, *bias;
+    int64_t rows, words, outputs, activation, chunks, groups;
 } Product;
+
+/* Without VNNI, sums of products of bytes would overflow. So each word of four weights becomes two words of two. */
+static void widen(int32_t *restrict wide, const int32_t *restrict weights, int64_t words) {
+    for (int64_t word = 0; word < words; word++)
+        for (int column = 0; column < PANEL; column++) {
+            uint32_t four = weights[word * PANEL + column];
+            wide[2 * word * PANEL + column] = (four & 0xff) | (four << 8 & 0xff0000);
+            wide[(2 * word + 1) * PANEL + column] = (four >> 16 & 0xff) | (four >> 8 & 0xff0000);
+        }
+}
 
 static void multiply_panel(const Product *job, int64_t first, int64_t rows, int64_t panel) {
     float out[CHUNK][PANEL] __attribute__((aligned(64)));
-    int64_t pairs = parts(job->width, 2), blocks = parts(job->width, BLOCK), tiles = parts(rows, TILE);
+    int32_t wide[BLOCK / 2 * PANEL] __attribute__((aligned(64)));
+    int64_t block_words = job->starts ? BLOCK / 4 : BLOCK / 2, blocks = parts(job->words, block_words), tiles = parts(rows, TILE);
     for (int64_t row = 0; row < rows; row++) memcpy(out[row], job->bias + panel * PANEL, sizeof out[row]);
     for (int64_t block = 0; block < blocks; block++) {
-        const int16_t *weights = job->weights + (panel * pairs + block * BLOCK / 2) * 2 * PANEL;
-        Tile tile = {.pairs = least(BLOCK / 2, pairs - block * BLOCK / 2)};
-        tile.ahead = (uintptr_t)(weights + tile.pairs * 2 * PANEL);
-        tile.stride = parts(2 * PANEL * sizeof *weights, tiles * PANEL / (2 * LANES));
+        const int32_t *weights = job->weights + (panel * job->words + block * block_words) * PANEL;
+        Tile tile = {.words = least(block_words, job->words - block * block_words)};
+        tile.ahead = (uintptr_t)(weights + tile.words * PANEL);
+        tile.stride = parts(PANEL * sizeof *weights, tiles * PANEL / (2 * LANES));
+        if (job->starts && !MULTIPLIES_BYTES) {
+            widen(wide, weights, tile.words);
+            weights = wide, tile.words *= 2, tile.stride = parts(tile.stride, 2);
+        }
         for (int64_t index = 0; index < tiles; index++)
             for (int64_t column = 0; column < PANEL; column += 2 * LANES) {
                 int64_t row = index * rows / tiles, place = block * job->rows + first + row;
                 tile.out = &out[row][column];
                 tile.codes = job->codes + place * BLOCK, tile.scales = job->scales + place;
-                tile.weights = weights + 2 * column;
+                tile.starts = job->starts ? job->starts + place : NULL;
+                tile.weights = weights + column;
                 tile.weight_scales = job->weight_scales + (panel * blocks + block) * PANEL + column;
                 multiply_tile(&tile, (index + 1) * rows / tiles - row);
-                tile.ahead += tile.pairs * tile.stride;
+                tile.ahead += tile.words * tile.stride;
             }
     }
     activate(*out, rows * PANEL, job->activation);
@@ -170,12 +148,13 @@ static void multiply_panels(const void *given, int64_t item) {
         multiply_panel(job, first, rows, panel);
 }
 
-/* out[rows][outputs] = activation(x times the weights, plus the bias), where `quantize` has rounded x. */
-EXPORT void linear(Pool *pool, float *out, const int16_t *codes, const float *scales, const int16_t *weights,
-                   const float *weight_scales, const float *bias, int64_t rows, int64_t width, int64_t outputs,
-                   int64_t activation) {
+/* out[rows][outputs] = activation(x times the weights, plus the bias). `quantize` has rounded x to as many bits as the
+   weights have, and each output's weights fill `words`. */
+EXPORT void linear(Pool *pool, float *out, const int16_t *codes, const float *scales, const int32_t *starts,
+                   const int32_t *weights, const float *weight_scales, const float *bias, int64_t rows, int64_t words,
+                   int64_t outputs, int64_t activation) {
     /* Panels side by side are one stream from memory. Several such groups for each thread even out their loads. */
     int64_t chunks = parts(rows, CHUNK), groups = least(parts(outputs, PANEL), 4 * pool_threads(pool));
-    Product job = {out, codes, scales, weights, weight_scales, bias, rows, width, outputs, activation, chunks, groups};
+    Product job = {out, codes, scales, starts, weights, weight_scales, bias, rows, words, outputs, activation, chunks, groups};
     pool_run(pool, multiply_panels, &job, chunks * groups);
 }

@@ -1,4 +1,4 @@
-"""int16 bundles of every architecture, through the engine."""
+"""Native bundles of every architecture, through the engine."""
 
 import shutil
 import subprocess
@@ -44,6 +44,25 @@ def test_it_is_near_the_pipeline_and_the_same_alone_as_packed(tmp_path, kind, co
         if kind != "rinna":
             scores = [token.log_probability for token in model.score(SENTENCES[0][:12]).tokens]
             assert scores == pytest.approx(token_scores(source, SENTENCES[0][:12]), abs=0.01)
+
+
+@pytest.mark.parametrize("kind", ["bert", "albert", "deberta-characters", "modernbert"])
+def test_int8_is_near_the_pipeline_and_the_same_alone_as_packed(checkpoint, out, kind):
+    figures = trace(str(checkpoint(kind)), out, TraceOptions(target="native", precision="int8")).verification
+    assert (figures.top1_agreement >= 0.95, 5e-3 < figures.max_log_error < 0.5) == (True, True)
+    with anaume.load(out, threads=2) as model:
+        assert model.info().models[0].precision == "int8"
+        for text, answer in zip(TEXTS, model.fill_many(TEXTS), strict=True):
+            assert best_scores(model.fill(text, top_k=3)) == [scores[:3] for scores in best_scores(answer)]
+
+
+def test_batches_that_share_the_threads_answer_as_one_alone_does(checkpoint, out, monkeypatch):
+    monkeypatch.setenv("ANAUME_BATCH_TOKENS", "64")
+    monkeypatch.setenv("ANAUME_CACHE_SIZE", "0")
+    trace(str(checkpoint("bert")), out, INT16)
+    texts = [f"{sentence[:cut]}[MASK]{sentence[cut:30]}" for sentence in SENTENCES for cut in range(8)]
+    with anaume.load(out, threads=3) as model:
+        assert [*map(best_scores, model.fill_many(texts))] == [best_scores(model.fill(text)) for text in texts]
 
 
 def test_every_task_through_both_tiers_with_replicas_and_the_file_overwritten(checkpoint, out):
