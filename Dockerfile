@@ -26,10 +26,10 @@ RUN export PIP_INDEX_URL PIP_FIND_LINKS TORCH_INDEX_URL NEURON_INDEX_URL \
 
 FROM kit AS wheel
 # hadolint ignore=DL3008
-RUN apt-get update && apt-get install --yes --no-install-recommends gcc libc6-dev && rm -rf /var/lib/apt/lists/*
+RUN command -v cc \
+ || { apt-get update && apt-get install --yes --no-install-recommends gcc libc6-dev && rm -rf /var/lib/apt/lists/*; }
 COPY . .
-# The build would go on without the int16 kernels, but an image must have them.
-RUN /opt/build/bin/hatchling build --target wheel --directory /wheel && ls model_server/backends/native/*.so
+RUN REQUIRE_KERNELS=1 /opt/build/bin/hatchling build --target wheel --directory /wheel
 
 # A build context of this name replaces it with a local checkpoint.
 FROM scratch AS checkpoint

@@ -4,7 +4,11 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 INSTALLED := $(VENV)/.installed
 RUNNABLE := $(VENV)/.runnable
-INSTALLED_FROM := pyproject.toml constraints.txt hatch_build.py $(wildcard model_server/backends/native/kernels/*)
+NATIVE := model_server/backends/native
+INSTALLED_FROM := pyproject.toml constraints.txt hatch_build.py $(wildcard $(NATIVE)/kernels/*)
+# Installing compiles the kernels, so install again once there is a compiler.
+INSTALLED_FROM += $(if $(wildcard $(NATIVE)/*.so),,$(if $(shell command -v $(CC)),kernels))
+.PHONY: kernels
 
 .DEFAULT_GOAL := help
 .PHONY: help install run test test-py310 lint format chaos bench agreement homophones tasks soak fairness pins clean

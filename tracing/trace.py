@@ -23,7 +23,7 @@ from tracing.sources.locate import locate_tokenizer, located
 from tracing.sources.source import Source
 from tracing.sources.unpack import SUFFIX
 from tracing.targets import calibration, neuron
-from tracing.targets.native import write_native
+from tracing.targets.native import NATIVE_SIGNATURE, write_native
 from tracing.targets.quantize import quantize
 from tracing.targets.torch_graph import write_torchscript
 from tracing.tokenizers.base import ReferenceTokenizer
@@ -87,6 +87,7 @@ def trace(
             int8_layers = quantize(encoder, sentences.calibration)
         if options.target == "native":
             write_native(encoder, folder, int8_layers)
+            signature = NATIVE_SIGNATURE
         elif in_int8:
             write_int8_onnx(encoder, folder, int8_layers)
         elif options.target == "onnx":

@@ -8,10 +8,16 @@ import numpy as np
 from numpy.typing import NDArray
 
 from anaume.bundle.files import PROGRAM_FILE, WEIGHTS_FILE
+from anaume.bundle.manifest import Signature
 from anaume.bundle.program import ALIGNMENT, PANEL, Array, Head, Program, Step
 from tracing.architectures.base import Activation, Attention, Encoder
 from tracing.targets.panels import pack_int8, round_matrix
 from tracing.targets.quantize import Input, Int8Linear
+
+NATIVE_SIGNATURE = Signature(
+    inputs={"token_ids": "int64[tokens]", "boundaries": "int64[texts + 1]", "masked": "int64[masks]"},
+    outputs={"logits": "float32[masks, vocabulary]"},
+)
 
 
 def write_native(encoder: Encoder, folder: Path, int8_layers: dict[str, Int8Linear]) -> None:

@@ -2,7 +2,9 @@
 
 import ctypes
 import functools
+import logging
 import math
+import zlib
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -13,6 +15,14 @@ from anaume.bundle.program import ALIGNMENT, BLOCK
 from anaume.errors import AnaumeError
 from model_server.backends.base import Floats, Ints
 
+log = logging.getLogger(__name__)
+
+_SOURCES = Path(__file__).with_name("kernels")
+_ADVICE = (
+    "Install a C compiler: GCC 9 or newer, or Clang. Then compile them with "
+    "'pip install --verbose --force-reinstall --no-deps --no-cache-dir SOURCE', "
+    "where SOURCE is anaume's checkout or git URL. 'make run' does that by itself."
+)
 # In the order of their numbers in the kernels.
 INSTRUCTION_SETS = ("portable", "avx2", "avx512")
 ACTIVATIONS = (None, "gelu", "gelu_tanh", "relu", "silu", "tanh")
@@ -56,6 +66,10 @@ class Queries(NamedTuple):
 @functools.cache
 def open_library(path: Path) -> ctypes.CDLL:
     library = ctypes.CDLL(str(path))
+    # In a checkout the source can change after it was compiled, and a call with other arguments would then crash.
+    sources = b"".join(each.read_bytes() for each in sorted(_SOURCES.glob("*.[ch]")))
+    if ctypes.c_uint32.in_dll(library, "sources_checksum").value != zlib.crc32(sources):
+        raise OSError(f"{path} was compiled from other sources")
     for name, signature in _SIGNATURES.items():
         result, arguments = signature.split(":")
         function = getattr(library, name)
@@ -67,14 +81,13 @@ def usable_libraries() -> dict[str, Path]:
     """Those that were compiled and that this CPU can run, by instruction set. The fastest is last."""
     paths = {name: Path(__file__).with_name(f"kernels-{name}.so") for name in INSTRUCTION_SETS}
     try:
-        best = open_library(paths["portable"]).instruction_set()
+        usable = INSTRUCTION_SETS[: open_library(paths["portable"]).instruction_set() + 1]
+        found = {name: paths[name] for name in usable if paths[name].exists() and open_library(paths[name])}
     except OSError as error:
-        raise AnaumeError(
-            "int16 and other native bundles need anaume's kernels, which are compiled when it is installed. "
-            "Install a C compiler such as gcc, and then install anaume again from its source, with pip's "
-            f"--no-cache-dir. ({error})"
-        ) from None
-    return {name: paths[name] for name in INSTRUCTION_SETS[: best + 1] if paths[name].exists()}
+        raise AnaumeError(f"int16 and other native bundles need anaume's kernels ({error}). {_ADVICE}") from None
+    if usable[-1] not in found:
+        log.warning("The %s kernels, which are the fastest for this CPU, are missing. %s", usable[-1], _ADVICE)
+    return found
 
 
 class Kernels:

@@ -225,3 +225,17 @@ def test_under_sanitizers(tmp_path, monkeypatch, checks, runtime, tests):
     ]
     result = subprocess.run(command, env=os.environ | env, capture_output=True, text=True)
     assert (result.returncode, " passed" in result.stdout) == (0, True), result.stdout + result.stderr
+
+
+@pytest.mark.skipif(bool(SANITIZED), reason="tests no kernel")
+def test_kernels_that_are_missing_or_out_of_date_are_noticed(tmp_path, monkeypatch, caplog):
+    assert (usable_libraries(), caplog.text) == (LIBRARIES, "")
+    for name in ("slow", "stale"):
+        (tmp_path / name).mkdir()
+        shutil.copy(LIBRARIES["portable"], tmp_path / name)
+    monkeypatch.setattr(f"{Kernels.__module__}.__file__", str(tmp_path / "slow/kernels.py"))
+    assert ([*usable_libraries()], "are missing" in caplog.text) == (["portable"], len(LIBRARIES) > 1)
+    monkeypatch.setattr(f"{Kernels.__module__}.__file__", str(tmp_path / "stale/kernels.py"))
+    monkeypatch.setattr(f"{Kernels.__module__}._SOURCES", tmp_path)
+    with pytest.raises(AnaumeError, match="compiled from other sources"):
+        usable_libraries()

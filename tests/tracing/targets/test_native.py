@@ -61,8 +61,20 @@ def test_batches_that_share_the_threads_answer_as_one_alone_does(checkpoint, out
     monkeypatch.setenv("ANAUME_CACHE_SIZE", "0")
     trace(str(checkpoint("bert")), out, INT16)
     texts = [f"{sentence[:cut]}[MASK]{sentence[cut:30]}" for sentence in SENTENCES for cut in range(8)]
+    call, busy, side_by_side = kernels.Kernels._call, {}, []
+
+    def watched(self, *arguments):
+        assert busy.setdefault(self, arguments) is arguments, "two batches are on one pool"
+        side_by_side.append(len(busy))
+        try:
+            return call(self, *arguments)
+        finally:
+            del busy[self]
+
+    monkeypatch.setattr(kernels.Kernels, "_call", watched)
     with anaume.load(out, threads=3) as model:
         assert [*map(best_scores, model.fill_many(texts))] == [best_scores(model.fill(text)) for text in texts]
+    assert max(side_by_side) == 2
 
 
 def test_every_task_through_both_tiers_with_replicas_and_the_file_overwritten(checkpoint, out):

@@ -84,6 +84,8 @@ EXPORT void pool_close(Pool *pool) {
     free(pool);
 }
 
+EXPORT const uint32_t sources_checksum = SOURCES_CHECKSUM;
+
 /* The best instruction set that this CPU and its system can run: 2 for AVX-512 with VNNI, 1 for AVX2, or else 0. */
 EXPORT int64_t instruction_set(void) {
 #if defined(__x86_64__)
