@@ -6,7 +6,8 @@ import re
 import sentencepiece
 import torch
 import transformers
-from sentencepiece import sentencepiece_model_pb2
+
+from tracing.tokenizers.sentencepiece_schema import import_schema
 
 _SPECIAL = {
     "unk": "<unk>",
@@ -24,7 +25,7 @@ class RinnaTokenizer(transformers.PreTrainedTokenizer):
     """SentencePiece reads the whole text in one call, with the special tokens as pieces of its own."""
 
     def __init__(self, folder):
-        proto = sentencepiece_model_pb2.ModelProto.FromString((folder / "spiece.model").read_bytes())
+        proto = import_schema().ModelProto.FromString((folder / "spiece.model").read_bytes())
         for piece in proto.pieces:
             piece.type = piece.USER_DEFINED if piece.type == piece.CONTROL else piece.type
         self._model = sentencepiece.SentencePieceProcessor(model_proto=proto.SerializeToString())

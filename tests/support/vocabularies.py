@@ -12,8 +12,9 @@ import ipadic
 import sentencepiece
 import tokenizers
 import unidic_lite
-from sentencepiece.sentencepiece_model_pb2 import ModelProto
 from tokenizers import decoders, normalizers, pre_tokenizers, processors
+
+from tracing.tokenizers.sentencepiece_schema import import_schema
 
 SENTENCES = (Path(__file__).parents[2] / "benchmarks/corpus.txt").read_text().splitlines()
 _ENGLISH = ["The capital of France is Paris.", "A quick brown fox jumps over the lazy dog, playing."]
@@ -126,7 +127,8 @@ def _on_split_words(name, size=900, **options):
     """A unigram model, trained as BPE: on so little text, only that learns that a particle starts a word."""
 
     def write(folder):
-        model = ModelProto.FromString(_train(split_into_words(_TRAINING), size, model_type="bpe", **options))
+        trained = _train(split_into_words(_TRAINING), size, model_type="bpe", **options)
+        model = import_schema().ModelProto.FromString(trained)
         model.trainer_spec.model_type = model.trainer_spec.UNIGRAM
         for piece in model.pieces:
             piece.score = -math.log(50 - piece.score) if piece.type == piece.NORMAL else 0

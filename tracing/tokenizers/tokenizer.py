@@ -16,6 +16,7 @@ from tracing.tokenizers import japanese, rinna
 from tracing.tokenizers.base import ReferenceTokenizer, byte_ids
 from tracing.tokenizers.dictionary import choose_dictionary
 from tracing.tokenizers.normalization import unstated_for_albert, unstated_settings
+from tracing.tokenizers.sentencepiece_schema import import_schema
 from tracing.tokenizers.vocabulary import SPLIT_WORDS, was_trained_on_split_words
 
 _WITH_WORDPIECE = ("bert", "distilbert", "electra")
@@ -38,6 +39,7 @@ def load_tokenizer(
     dictionary = choose_dictionary(source, described, settings, dictionary)
     kind = str(settings.get("tokenizer_class") or described.get("tokenizer_class") or "").removesuffix("Fast")
     try:
+        import_schema()
         if kind == "T5Tokenizer" and config.model_type == "roberta":
             progress(rinna.CONVENTIONS)
             tokenizer = rinna.load_rinna(source, config, settings)
