@@ -5,6 +5,7 @@ from collections.abc import Callable, Mapping
 from types import MappingProxyType
 from typing import NamedTuple
 
+import pytest
 import torch
 import transformers
 
@@ -124,7 +125,7 @@ def make_checkpoint(folder, kind, seed=0, extra_words=0, **config):
             vocabulary.writelines(f"word{number}\n" for number in range(extra_words))
     (folder / "tokenizer_config.json").write_text(json.dumps(tokenizer_config))
     name, defaults = _MODELS[architecture]
-    model_class = getattr(transformers, name)
+    model_class = getattr(transformers, name, None) or pytest.skip(f"this transformers has no {name}")
     torch.manual_seed(seed)
     model = model_class(model_class.config_class(**{"vocab_size": size} | defaults | dict(own_config) | config))
     with torch.no_grad():  # Far from the initial values, so that context and every bias matter.
