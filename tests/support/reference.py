@@ -19,7 +19,10 @@ def pipeline(source):
     config = Path(source, "tokenizer_config.json")
     if config.exists() and "T5Tokenizer" in config.read_text():
         return transformers.pipeline("fill-mask", rinna_model(source), tokenizer=RinnaTokenizer(source), device="cpu")
-    return transformers.pipeline("fill-mask", str(source), device="cpu", trust_remote_code=False)
+    fill = transformers.pipeline("fill-mask", str(source), device="cpu", trust_remote_code=False)
+    if fill.model.config.model_type == "distilbert":  # LINE's tokenizer gives token types, which it does not take.
+        fill.tokenizer.model_input_names = ["input_ids", "attention_mask"]
+    return fill
 
 
 def with_own_mask(tokenizer, text):

@@ -57,9 +57,9 @@ class RinnaTokenizer(transformers.PreTrainedTokenizer):
 
 
 def rinna_model(folder):
-    def from_zero(_, arguments, options):
-        return arguments, options | {"position_ids": torch.arange(options["input_ids"].size(1))[None]}
+    def from_zero(input_ids, **options):
+        return forward(input_ids, **options, position_ids=torch.arange(input_ids.size(1))[None])
 
     model = transformers.RobertaForMaskedLM.from_pretrained(folder)
-    model.register_forward_pre_hook(from_zero, with_kwargs=True)
+    forward, model.forward = model.forward, from_zero
     return model
