@@ -24,6 +24,8 @@ _TYPED = re.compile(f"({'|'.join(map(re.escape, _SPECIAL.values()))})")
 class RinnaTokenizer(transformers.PreTrainedTokenizer):
     """SentencePiece reads the whole text in one call, with the special tokens as pieces of its own."""
 
+    model_input_names = ("input_ids", "attention_mask")
+
     def __init__(self, folder):
         proto = import_schema().ModelProto.FromString((folder / "spiece.model").read_bytes())
         for piece in proto.pieces:
