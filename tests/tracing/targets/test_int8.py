@@ -107,7 +107,7 @@ def test_a_calibration_file_is_read_as_people_save_it(tmp_path, encoding, newlin
         (b"one\ntwo\none\n", {"precision": "int8"}, "has 2 different lines"),
         ("one\n雨\n".encode("cp932"), {"precision": "int8"}, "not UTF-8 at line 2"),
         (b"", {}, "needs '--precision int8'"),
-        (b"", {"precision": "int8", "target": "torchscript"}, "for the onnx target"),
+        (b"", {"precision": "int8", "target": "torchscript"}, "for the onnx or native target"),
     ],
 )
 def test_bad_calibration_is_refused_before_any_work(tmp_path, content, options, message):
