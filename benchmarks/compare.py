@@ -6,8 +6,10 @@ import statistics
 import sys
 import tempfile
 from collections import defaultdict
+from contextlib import suppress
 from pathlib import Path
 
+from anaume.errors import AnaumeError
 from benchmarks import hop, limit, report
 from benchmarks.load import Run, at_rate, with_clients
 from benchmarks.long_text import megabytes
@@ -84,7 +86,9 @@ def main() -> None:
                     results[system][name].append(value)
     tokens = statistics.mean(case.tokens for case in workload.sentences)
     print(f"\n{arguments.model}, {len(workload.sentences)} sentences of {tokens:.1f} tokens on average.")
-    print(f"The CPU's best instruction set is {[*usable_libraries()][-1]}.\n")
+    with suppress(AnaumeError):  # The other systems can be measured without the kernels.
+        print(f"The CPU's best instruction set is {[*usable_libraries()][-1]}.")
+    print()
     print(report.tables(results, arguments.rate), hop.measure(workload.sentences), sep="\n\n", flush=True)
     if arguments.chart:
         report.draw(results, arguments.chart)

@@ -11,7 +11,7 @@ from model_server.backends.native.kernels import Kernels, Matrix, Queries, Round
 
 
 class Steps:
-    """Each public method is one of the operations that a step can name."""
+    """Each public method is one of the operations that a step can name, except `decode`, which runs the head."""
 
     def __init__(
         self,
