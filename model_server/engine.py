@@ -155,6 +155,8 @@ class Engine:
     ) -> list[tuple[type[BaseModel], bytes]]:
         check_array_length(len(values))
         started, caller = time.monotonic(), reservation.terms.caller
+        if model is not None and not values:  # There is no item to look it up for, but a wrong name is still an error.
+            find_for(self.registry, caller, model)
         items = []
         for index, value in enumerate(values):
             size, place = chars_to_tokenize(value) // _PARSING_DISCOUNT, index if is_array else None

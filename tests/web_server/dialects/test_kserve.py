@@ -92,7 +92,8 @@ def test_predict_answers_each_texts_best_word(service):
     native = service.client.post("/invocations", json=[{"text": text} for text in texts]).json()
     best = [" ".join(mask["candidates"][0]["token_str"] for mask in answer["masks"]) for answer in native]
     assert service.client.post("/v1/models/ipadic:predict", json={"instances": texts}).json() == {"predictions": best}
-    assert service.client.post("/v1/models/other:predict", json={"instances": texts}).status_code == 404
+    for sent in (texts, []):
+        assert service.client.post("/v1/models/other:predict", json={"instances": sent}).status_code == 404
     assert service.client.post("/v1/models/ipadic:predict", json=texts).status_code == 400
 
 
