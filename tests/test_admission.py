@@ -43,6 +43,12 @@ def queue(model, gateway, body, key="key"):
     return call
 
 
+def hold_array(model, gateway, tokens, key="key"):
+    """Unlike a held short request, it leaves no trace in later forecasts, however long the test takes."""
+    model.backend.hold()
+    return queue(model, gateway, array(tokens), key)
+
+
 def advised_items(response):
     return int(re.search(r"about ([\d,]+) of its", response.json()["error"])[1].replace(",", ""))
 
@@ -95,7 +101,7 @@ def test_cached_answers_cost_nothing(slow):
 
 def test_what_cannot_finish_beside_the_queue_gets_a_true_retry_after(slow):
     model, gateway = slow()
-    calls = [occupy(model, gateway), queue(model, gateway, array(2_800))]
+    calls = [hold_array(model, gateway, 2_804)]
     assert (gauge(gateway, "queue_tokens"), gauge(gateway, "backlog_seconds")) == (2_804, pytest.approx(70.1))
     refused = gateway.post(array(2_800))
     assert_error(refused, 429, "overloaded", "2,800 tokens", "would fit")
@@ -174,8 +180,7 @@ def test_the_refusal_of_an_array_is_not_repeated_for_one_long_text(slow):
 
 def test_a_refused_light_caller_has_the_next_turn(slow):
     model, gateway = slow()
-    occupy(model, gateway)
-    first = queue(model, gateway, array(3_000), "flood")
+    first = hold_array(model, gateway, 3_000, "flood")
     assert_error(gateway.post(array(2_000), "calm"), 429, "overloaded")
     model.backend.open.set()
     assert first.result().status_code == 200
