@@ -15,7 +15,7 @@ from benchmarks.load import Run, at_rate, with_clients
 from benchmarks.long_text import megabytes
 from benchmarks.systems import BUILDERS, System
 from benchmarks.workload import Workload, add_workload_flags, make_workload
-from model_server.backends.native.kernels import usable_libraries
+from model_server.backends.native.library import usable_libraries
 
 
 def measure(system: System, workload: Workload, seconds: float, rate: float) -> dict[str, float]:

@@ -17,7 +17,7 @@ from anaume.errors import TraceError
 from anaume.settings import EngineSettings
 from model_server.backends import load_backend
 from model_server.backends.base import Backend, Floats
-from model_server.backends.native.kernels import usable_libraries
+from model_server.backends.native.library import usable_libraries
 from model_server.backends.neuron import NeuronBackend
 from model_server.model import Model
 from model_server.self_check import INT16_LOG_TOLERANCE, LOG_TOLERANCE, measure, probe_pass

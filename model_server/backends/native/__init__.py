@@ -11,7 +11,8 @@ from anaume.bundle.manifest import Manifest, Shape
 from anaume.bundle.program import Program
 from anaume.settings import EngineSettings
 from model_server.backends.base import Batch, Floats, Scores
-from model_server.backends.native.kernels import Kernels, empty, usable_libraries
+from model_server.backends.native.calls import Calls, empty
+from model_server.backends.native.library import Pool, usable_libraries
 from model_server.backends.native.steps import Steps
 
 # The vocabulary is scored for this many masks at a time, to bound the memory of their logits.
@@ -38,10 +39,10 @@ class NativeBackend:
         self._last_use = {earlier: index for index, step in enumerate(self._program.steps) for earlier in step.inputs}
         # Threads that share a batch wait for each other at every step. Under a backlog, two batches take half each.
         self.spare = int(self.concurrency == 1 < settings.threads)
-        self._all_threads = Kernels(library, settings.threads) if self.spare else None
-        self._idle: queue.SimpleQueue[Kernels] = queue.SimpleQueue()
+        self._all_threads = Pool(library, settings.threads) if self.spare else None
+        self._idle: queue.SimpleQueue[Pool] = queue.SimpleQueue()
         for index in range(batches := self.concurrency + self.spare):
-            self._idle.put(Kernels(library, (settings.threads + index) // batches))
+            self._idle.put(Pool(library, (settings.threads + index) // batches))
 
     def run(self, batch: Batch) -> list[Scores]:
         boundaries, size = np.array(batch.boundaries, np.int64), self._manifest.vocabulary_size
@@ -50,19 +51,15 @@ class NativeBackend:
         masked, rows = np.unique([wanted.position for wanted in batch.wanted], return_inverse=True)
         excluded, scores = np.zeros(size, bool), []
         excluded[batch.excluded] = True
-        own = self._idle.get()
-
-        def kernels() -> Kernels:
-            """A batch has every thread for as long as it is the only one."""
-            return self._all_threads if self._all_threads and not self._idle.empty() else own
-
+        calls = Calls(own := self._idle.get(), self._all_threads)
         try:
-            steps = Steps(self._program, self._arrays, kernels, batch.token_ids, boundaries, masked)
-            hidden = self._forward(steps)[rows]
+            steps = Steps(self._program, self._arrays, calls, batch.token_ids, boundaries, masked)
+            hidden = self._forward(steps, calls)[rows]
             for first in range(0, len(rows), _MASKS_AT_ONCE):
                 some = slice(first, first + _MASKS_AT_ONCE)
                 logits = steps.decode(hidden[some], **self._program.head.model_dump())
-                totals, best = kernels().summarize(logits, excluded, max(each.top_k for each in batch.wanted[some]))
+                totals, best = calls.summarize(logits, excluded, max(each.top_k for each in batch.wanted[some]))
+                calls.run()
                 for wanted, row, total, ids in zip(batch.wanted[some], logits, totals, best, strict=True):
                     ids, named = ids[: wanted.top_k], np.asarray(wanted.named, np.int64)
                     scores.append(Scores(ids, row[ids] - total, row[named] - total))
@@ -77,12 +74,13 @@ class NativeBackend:
             self._all_threads.close()
         del self._arrays, self._idle
 
-    def _forward(self, steps: Steps) -> Floats:
+    def _forward(self, steps: Steps, calls: Calls) -> Floats:
         values: dict[int, Any] = {}
         for index, step in enumerate(self._program.steps):
             values[index] = getattr(steps, step.operation)(*(values[each] for each in step.inputs), **step.options)
             for each in step.inputs:
-                if self._last_use[each] == index:
-                    values.pop(each, None)
+                if self._last_use[each] == index and each in values:
+                    calls.release(values.pop(each))
+        calls.run()
         hidden: Floats = values[index]
         return hidden

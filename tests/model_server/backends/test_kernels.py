@@ -15,7 +15,8 @@ import pytest
 import hatch_build
 from anaume.bundle.program import ALIGNMENT, BLOCK, PANEL
 from anaume.errors import AnaumeError
-from model_server.backends.native.kernels import ACTIVATIONS, Kernels, Matrix, Queries, Rounded, usable_libraries
+from model_server.backends.native.calls import ACTIVATIONS, Calls, Matrix, Queries, Rounded
+from model_server.backends.native.library import Pool, usable_libraries
 from tracing.targets.panels import pack_int8, round_matrix
 
 SANITIZED = os.getenv("SANITIZED_KERNELS")
@@ -31,6 +32,22 @@ ACTIVATED = {
     "silu": lambda x: x * (1 + np.tanh(x / 2)) / 2,
     "tanh": np.tanh,
 }
+
+
+class Kernels:
+    """Runs each call at once."""
+
+    def __init__(self, library, threads):
+        self.library, self.pool = library, Pool(library, threads)
+        self.close = self.pool.close
+
+    def __getattr__(self, name):
+        def call(*arguments, **options):
+            result = getattr(calls := Calls(self.pool), name)(*arguments, **options)
+            calls.run()
+            return result
+
+        return call
 
 
 @pytest.fixture(params=LIBRARIES)
@@ -131,6 +148,13 @@ def test_norm(kernels, normal, rows, width):
         assert kernels.norm(x, added, scale, shift, 1e-5) == pytest.approx(expected, abs=2e-4)
 
 
+@pytest.mark.parametrize("shape", [(1, 1), (45, 769)])
+def test_sums_and_products(kernels, normal, shape):
+    x, y = normal(2, *shape)
+    assert (kernels.combine(x, y, multiplies=False) == x + y).all()
+    assert (kernels.combine(x, y, multiplies=True) == x * y).all()
+
+
 def attend(query, key, value, window, rotary, relative):
     """One text's, with each array as [heads, tokens, head size]."""
     places = np.arange(query.shape[1])
@@ -186,15 +210,30 @@ def test_the_head_finds_the_best_and_the_total(kernels, normal, width, count):
     assert (np.isnan(totals[4]), set(best[4]) <= set(range(width))) == (True, True)
 
 
-def test_pools_side_by_side_each_give_what_one_thread_does(normal):
-    x, weights = normal(40, 64), Matrix(*round_matrix(normal(256, 64)))
+def test_pools_side_by_side_that_share_a_larger_one_each_give_what_one_thread_does(kernels, normal):
+    inputs, weights, bias = normal(3, 40, 64), Matrix(*round_matrix(normal(64, 64) / 8)), normal(64)
+    expected = []
+    for x in inputs:
+        for _ in range(10):
+            x = kernels.linear(kernels.quantize(x), weights, bias, 64)
+        expected.append({x.tobytes()})
 
-    def run(threads):
-        with closing(Kernels([*LIBRARIES.values()][-1], threads)) as kernels:
-            return {kernels.linear(kernels.quantize(x), weights, np.zeros(256, "f"), 256).tobytes() for _ in range(200)}
+    def through_ten_layers(x, own):
+        calls, x = Calls(own, kernels.pool), x.copy()
+        for _ in range(10):
+            rounded = calls.quantize(x)
+            calls.release(x)
+            x = calls.linear(rounded, weights, bias, 64)
+            calls.release(rounded)
+        calls.run()
+        return x.tobytes()
 
-    with ThreadPoolExecutor() as pool:
-        assert len(set.union(*pool.map(run, [1, 2, 9]))) == 1
+    def repeat(x, threads):
+        with closing(Pool(kernels.library, threads)) as own:
+            return {through_ten_layers(x, own) for _ in range(20)}
+
+    with ThreadPoolExecutor() as executor:
+        assert [*executor.map(repeat, inputs, [1, 2, 9])] == expected
 
 
 @pytest.mark.skipif(bool(SANITIZED) or not shutil.which("gcc"), reason="needs gcc")
@@ -233,9 +272,9 @@ def test_kernels_that_are_missing_or_out_of_date_are_noticed(tmp_path, monkeypat
     for name in ("slow", "stale"):
         (tmp_path / name).mkdir()
         shutil.copy(LIBRARIES["portable"], tmp_path / name)
-    monkeypatch.setattr(f"{Kernels.__module__}.__file__", str(tmp_path / "slow/kernels.py"))
+    monkeypatch.setattr(f"{Pool.__module__}.__file__", str(tmp_path / "slow/library.py"))
     assert ([*usable_libraries()], "are missing" in caplog.text) == (["portable"], len(LIBRARIES) > 1)
-    monkeypatch.setattr(f"{Kernels.__module__}.__file__", str(tmp_path / "stale/kernels.py"))
-    monkeypatch.setattr(f"{Kernels.__module__}._SOURCES", tmp_path)
+    monkeypatch.setattr(f"{Pool.__module__}.__file__", str(tmp_path / "stale/library.py"))
+    monkeypatch.setattr(f"{Pool.__module__}._SOURCES", tmp_path)
     with pytest.raises(AnaumeError, match="compiled from other sources"):
         usable_libraries()

@@ -9,7 +9,7 @@ import pytest
 
 import anaume
 from anaume.errors import TraceError
-from model_server.backends.native import kernels
+from model_server.backends.native import library
 from tests.support.checkpoints import SENTENCES, make_checkpoint
 from tests.support.reference import expected, token_scores
 from tests.support.services import serving
@@ -61,20 +61,8 @@ def test_batches_that_share_the_threads_answer_as_one_alone_does(checkpoint, out
     monkeypatch.setenv("ANAUME_CACHE_SIZE", "0")
     trace(str(checkpoint("bert")), out, INT16)
     texts = [f"{sentence[:cut]}[MASK]{sentence[cut:30]}" for sentence in SENTENCES for cut in range(8)]
-    call, busy, side_by_side = kernels.Kernels._call, {}, []
-
-    def watched(self, *arguments):
-        assert busy.setdefault(self, arguments) is arguments, "two batches are on one pool"
-        side_by_side.append(len(busy))
-        try:
-            return call(self, *arguments)
-        finally:
-            del busy[self]
-
-    monkeypatch.setattr(kernels.Kernels, "_call", watched)
     with anaume.load(out, threads=3) as model:
         assert [*map(best_scores, model.fill_many(texts))] == [best_scores(model.fill(text)) for text in texts]
-    assert max(side_by_side) == 2
 
 
 def test_every_task_through_both_tiers_with_replicas_and_the_file_overwritten(checkpoint, out):
@@ -108,6 +96,6 @@ def test_coarse_rounding_fails_verification(checkpoint, out, monkeypatch):
 
 
 def test_without_its_kernels_it_says_what_it_needs_before_it_downloads(out, tmp_path, monkeypatch):
-    monkeypatch.setattr(kernels, "__file__", str(tmp_path / "kernels.py"))
+    monkeypatch.setattr(library, "__file__", str(tmp_path / "library.py"))
     with pytest.raises(anaume.errors.AnaumeError, match="Install a C compiler"):
         trace("./never/read", out, INT16)

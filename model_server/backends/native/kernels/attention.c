@@ -14,7 +14,7 @@ typedef struct {
     /* Where each text's queries and tokens start, and each query's position in its text. */
     const int64_t *query_starts, *starts, *positions;
     const float *cos, *sin, *relative_keys, *relative_queries;
-    int64_t heads, size, window, middle, table_width;
+    int64_t texts, heads, size, window, middle, table_width;
     atomic_int *failed;
 } Job;
 
@@ -131,14 +131,11 @@ static void attend(const void *given, int64_t item) {
     free(keys);
 }
 
-/* A text's queries must be in order of position. Returns 0, or 1 if there was no memory. */
-EXPORT int64_t attention(Pool *pool, float *out, const float *query, const float *key, const float *value,
-                         const int64_t *query_starts, const int64_t *starts, const int64_t *positions, const float *cos,
-                         const float *sin, const float *relative_keys, const float *relative_queries, int64_t texts,
-                         int64_t heads, int64_t size, int64_t window, int64_t middle, int64_t table_width) {
+/* A text's queries must be in order of position. */
+EXPORT int attention(Pool *pool, const void *arguments) {
     atomic_int failed = 0;
-    Job job = {out, query, key, value, query_starts, starts, positions, cos, sin, relative_keys, relative_queries,
-               heads, size, window, middle, table_width, &failed};
-    pool_run(pool, attend, &job, texts * heads);
+    Job job = *(const Job *)arguments;
+    job.failed = &failed;
+    pool_run(pool, attend, &job, job.texts * job.heads);
     return failed;
 }

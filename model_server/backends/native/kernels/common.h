@@ -1,4 +1,4 @@
-/* What the kernels share. They are compiled once for each instruction set, and kernels.py calls them through ctypes. */
+/* What the kernels share. They are compiled once for each instruction set, and calls.py calls them. */
 
 #include <math.h>
 #include <stdint.h>
@@ -55,6 +55,9 @@ INLINE float exponential(float x) {
 
 typedef struct Pool Pool;
 typedef void Work(const void *job, int64_t item);
+/* Its arguments are a struct whose fields have 8 bytes each, and calls.py fills them in the same order. Fields that
+   calls.py leaves out are 0. It returns 0, or 1 if there was no memory. */
+typedef int Kernel(Pool *pool, const void *arguments);
 
 int pool_threads(const Pool *pool);
 /* Does items 0 to count - 1 on the calling thread and the pool's, and returns when all are done. */

@@ -77,7 +77,7 @@ INLINE float gelu(float x) {
     return x * (x > 0 ? 1 - tail : tail);
 }
 
-/* In the order of ACTIVATIONS in kernels.py. */
+/* In the order of ACTIVATIONS in calls.py. */
 static void activate(float *values, int64_t count, int64_t kind) {
 #define EACH(result) for (int64_t at = 0; at < count; at++) { float x = values[at]; values[at] = (result); } break
     switch (kind) {
@@ -93,7 +93,8 @@ typedef struct {
     float *out;
     const int16_t *codes; const float *scales; const int32_t *starts;
     const int32_t *weights; const float *weight_scales, *bias;
-    int64_t rows, words, outputs, activation, chunks, groups;
+    int64_t rows, words, outputs, activation;
+    int64_t chunks, groups;
 } Product;
 
 /* Without VNNI, sums of products of bytes would overflow. So each word of four weights becomes two words of two. */
@@ -150,11 +151,10 @@ static void multiply_panels(const void *given, int64_t item) {
 
 /* out[rows][outputs] = activation(x times the weights, plus the bias). `quantize` has rounded x to as many bits as the
    weights have, and each output's weights fill `words`. */
-EXPORT void linear(Pool *pool, float *out, const int16_t *codes, const float *scales, const int32_t *starts,
-                   const int32_t *weights, const float *weight_scales, const float *bias, int64_t rows, int64_t words,
-                   int64_t outputs, int64_t activation) {
+EXPORT int linear(Pool *pool, const void *arguments) {
+    Product job = *(const Product *)arguments;
     /* Panels side by side are one stream from memory. Several such groups for each thread even out their loads. */
-    int64_t chunks = parts(rows, CHUNK), groups = least(parts(outputs, PANEL), 4 * pool_threads(pool));
-    Product job = {out, codes, scales, starts, weights, weight_scales, bias, rows, words, outputs, activation, chunks, groups};
-    pool_run(pool, multiply_panels, &job, chunks * groups);
+    job.chunks = parts(job.rows, CHUNK), job.groups = least(parts(job.outputs, PANEL), 4 * pool_threads(pool));
+    pool_run(pool, multiply_panels, &job, job.chunks * job.groups);
+    return 0;
 }

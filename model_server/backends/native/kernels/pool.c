@@ -16,7 +16,7 @@ struct Pool {
     Work *work;
     const void *job;
     int64_t next, count;
-    atomic_long posts, done;
+    atomic_long posts, done, callers;
     int closing, helpers;
     pthread_t threads[];
 };
@@ -62,6 +62,20 @@ void pool_run(Pool *pool, Work *work, const void *job, int64_t count) {
 }
 
 int pool_threads(const Pool *pool) { return pool->helpers + 1; }
+
+/* calls.py has the same size for it. */
+typedef struct { Kernel *kernel; int64_t arguments[19]; } Call;
+
+/* Makes the calls in order, and stops at one that fails. Several callers may name one `shared` pool, which has more
+   threads than their own. A caller uses that one whenever no other caller is running. */
+EXPORT int64_t make_calls(Pool *own, Pool *shared, const Call *calls, int64_t count) {
+    int failed = 0;
+    if (shared) atomic_fetch_add(&shared->callers, 1);
+    for (const Call *call = calls; call < calls + count && !failed; call++)
+        failed = call->kernel(shared && atomic_load(&shared->callers) == 1 ? shared : own, call->arguments);
+    if (shared) atomic_fetch_sub(&shared->callers, 1);
+    return failed;
+}
 
 /* NULL if there is no memory. If the system allows fewer threads, the pool makes do with those. */
 EXPORT Pool *pool_open(int64_t threads) {

@@ -70,7 +70,8 @@ static void round_rows(const void *given, int64_t item) {
 
 /* From x[rows][width] to codes[blocks][rows][BLOCK] and scales[blocks][rows]. If there are starts[blocks][rows], it
    rounds (x - shift) * gain to 8 bits. */
-EXPORT void quantize(Pool *pool, int16_t *codes, float *scales, int32_t *starts, const float *x, const float *shift,
-                     const float *gain, int64_t rows, int64_t width) {
-    pool_run(pool, round_rows, &(Rounding){codes, scales, starts, x, shift, gain, rows, width}, parts(rows, ROWS_TO_ROUND));
+EXPORT int quantize(Pool *pool, const void *arguments) {
+    const Rounding *job = arguments;
+    pool_run(pool, round_rows, job, parts(job->rows, ROWS_TO_ROUND));
+    return 0;
 }

@@ -1,8 +1,9 @@
-/* Operations on each row by itself: layer normalization, and the last steps of the vocabulary head. */
+/* Operations on each row by itself: layer normalization, sums and products, and the last steps of the vocabulary head. */
 
 #include "common.h"
 
 #define ROWS_TO_NORM 8
+#define PAIRS 16384
 #define RUN 64
 
 typedef struct { float *out; const float *x, *residual, *scale, *shift; int64_t rows, width; double epsilon; } Norm;
@@ -23,12 +24,28 @@ static void norm_rows(const void *given, int64_t item) {
 }
 
 /* Normalizes x[rows][width], plus the residual unless that is NULL. */
-EXPORT void norm(Pool *pool, float *out, const float *x, const float *residual, const float *scale, const float *shift,
-                 int64_t rows, int64_t width, double epsilon) {
-    pool_run(pool, norm_rows, &(Norm){out, x, residual, scale, shift, rows, width, epsilon}, parts(rows, ROWS_TO_NORM));
+EXPORT int norm(Pool *pool, const void *arguments) {
+    const Norm *job = arguments;
+    pool_run(pool, norm_rows, job, parts(job->rows, ROWS_TO_NORM));
+    return 0;
 }
 
-typedef struct { float *log_totals; int64_t *best; const float *logits; const uint8_t *excluded; int64_t width, count; } Head;
+typedef struct { float *out; const float *x, *y; int64_t count, multiplies; } Pairs;
+
+static void combine_pairs(const void *given, int64_t item) {
+    const Pairs *job = given;
+    int64_t first = item * PAIRS, end = least(job->count, first + PAIRS);
+    for (int64_t at = first; at < end; at++) job->out[at] = job->multiplies ? job->x[at] * job->y[at] : job->x[at] + job->y[at];
+}
+
+/* Adds or multiplies x[count] and y[count]. */
+EXPORT int combine(Pool *pool, const void *arguments) {
+    const Pairs *job = arguments;
+    pool_run(pool, combine_pairs, job, parts(job->count, PAIRS));
+    return 0;
+}
+
+typedef struct { float *log_totals; int64_t *best; const float *logits; const uint8_t *excluded; int64_t rows, width, count; } Head;
 
 static void summarize_row(const void *given, int64_t row) {
     const Head *job = given;
@@ -59,7 +76,8 @@ static void summarize_row(const void *given, int64_t row) {
 
 /* For each row of logits, the logarithm of the softmax's total, and the `count` best columns that are not excluded,
    best first and with ties to the lower one. There must be that many. */
-EXPORT void summarize(Pool *pool, float *log_totals, int64_t *best, const float *logits, const uint8_t *excluded,
-                      int64_t rows, int64_t width, int64_t count) {
-    pool_run(pool, summarize_row, &(Head){log_totals, best, logits, excluded, width, count}, rows);
+EXPORT int summarize(Pool *pool, const void *arguments) {
+    const Head *job = arguments;
+    pool_run(pool, summarize_row, job, job->rows);
+    return 0;
 }
