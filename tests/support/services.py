@@ -1,6 +1,7 @@
 """Real server processes on loopback, for tests and benchmarks."""
 
 import os
+import shutil
 import signal
 import socket
 import subprocess
@@ -93,10 +94,28 @@ class Service:
         self.process.send_signal(signal.SIGTERM)
         with suppress(subprocess.TimeoutExpired):
             self.process.wait(35)
+        self._kill(family)
+
+    def kill(self) -> None:
+        """Saves the second for which each tier idles when it drains. A killed gateway cannot remove its own folder."""
+        self.client.close()
+        family = self.family()
+        files = [Path(file) for process in family for file in _open_files(process)]
+        self._kill(family)
+        for folder in {file.parent for file in files if file.match("/dev/shm/anaume-*/*")}:
+            shutil.rmtree(folder, ignore_errors=True)
+
+    def _kill(self, family: list[psutil.Process]) -> None:
         for process in family:
             with suppress(psutil.NoSuchProcess):
                 process.kill()
         self.process.wait()
+
+
+def _open_files(process: psutil.Process) -> list[str]:
+    with suppress(psutil.Error):
+        return [file.path for file in process.open_files()]
+    return []
 
 
 def _arguments(process: psutil.Process) -> list[str]:
@@ -126,6 +145,7 @@ def serving(bundle: Path, *flags: object, ready: str | None = "/ping", **env: st
     command = [ANAUME, "serve", bundle, "--port", port, "--model-port", free_port(), *flags]
     with started(command, port, env, ready) as service:
         yield service
+        service.kill()
 
 
 @contextmanager
@@ -133,3 +153,4 @@ def gateway_to(endpoint: str, ready: str = "/ping", **env: str) -> Iterator[Serv
     port = free_port()
     with started([ANAUME, "gateway", "--port", port], port, {"ENDPOINT_URL": endpoint, **env}, ready) as service:
         yield service
+        service.kill()
