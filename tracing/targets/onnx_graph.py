@@ -4,6 +4,7 @@ The graph is written directly and not exported from torch. That makes sure that 
 are used, and lets the weights stream to a file that the runtime can map into memory.
 """
 
+import copy
 import itertools
 from collections.abc import Callable
 from typing import Any, BinaryIO
@@ -100,6 +101,15 @@ class Graph:
         self._file.write(np.ascontiguousarray(array).data)
         self._constants[name] = tensor
         return name
+
+    def unshared_constant(self, name: str, array: NDArray[Any]) -> str:
+        """A constant with a new name at each use. The weights file still holds it once."""
+        if name not in self._constants:
+            return self.constant(name, array)
+        alias = copy.deepcopy(self._constants[name])
+        alias.name = f"{name}_{next(self._numbers)}"
+        self._constants[alias.name] = alias
+        return alias.name
 
     def integers(self, values: int | list[int]) -> str:
         return self.constant(f"int {values}", np.array(values, np.int64))

@@ -27,14 +27,16 @@ class _Int8Ops(OnnxOps):
         if (x, layer.input) not in self._prepared:
             self._prepared[x, layer.input] = self._prepare(name, layer.input, x)
         codes, step, zero_point = self._prepared[x, layer.input]
+        # On a CPU without VNNI the runtime makes each node's weights unsigned, and fails if two nodes share them.
+        unshared = self._graph.unshared_constant
         output = self._node(
             "MatMulIntegerToFloat",
             codes,
-            constant(f"{name}.codes", layer.codes.T.numpy()),
+            unshared(f"{name}.codes", layer.codes.T.numpy()),
             step,
             constant(f"{name}.scales", layer.scales.numpy()),
             constant(f"{name}.input_zero", np.array(0 if layer.input.one_sided else _ZERO, np.uint8)),
-            constant(f"{name}.weight_zero", np.array(0, np.int8)),
+            unshared(f"{name}.weight_zero", np.array(0, np.int8)),
             domain=RUNTIME,
         )
         # Not the operator's own bias, which it would multiply by each token's step.

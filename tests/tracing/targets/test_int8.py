@@ -67,8 +67,9 @@ def test_neighbours_do_not_change_a_requests_rounding(int8):
 
 
 @pytest.mark.skipif(not shutil.which("valgrind") or platform.machine() != "x86_64", reason="needs valgrind on x86")
-def test_it_passes_its_self_check_on_a_cpu_without_vnni(int8):
-    """valgrind presents an AVX2 processor, on which signed weights do overflow."""
+def test_it_passes_its_self_check_on_a_cpu_without_vnni(checkpoint, tmp_path):
+    """valgrind presents an AVX2 processor, on which signed weights do overflow. ALBERT's layers share their weights."""
+    trace(str(checkpoint("albert")), tmp_path, TraceOptions(precision="int8"))
     script = (
         "import sys, pathlib\n"
         "from model_server import model\n"
@@ -77,7 +78,8 @@ def test_it_passes_its_self_check_on_a_cpu_without_vnni(int8):
         "model.Model.load(folder, model.EngineSettings(threads=1))\n"
         "print(onnx._signed_weights_overflow(folder / 'overflow.onnx'))"
     )
-    assert subprocess.check_output(["valgrind", "-q", "--tool=none", sys.executable, "-c", script, int8]) == b"True\n"
+    command = ["valgrind", "-q", "--tool=none", sys.executable, "-c", script, tmp_path]
+    assert subprocess.check_output(command) == b"True\n"
 
 
 def test_a_bundle_below_the_floor_is_not_written(checkpoint, tmp_path, monkeypatch):
