@@ -15,7 +15,7 @@ import pytest
 from botocore.config import Config
 
 from tests.support.reference import assert_error, assert_same, expected
-from tests.support.services import ANAUME, free_port, gateway_to, serving, started
+from tests.support.services import ANAUME, free_port, gateway_to, serving, started, wait_until
 from tests.support.stores import make_store, size_of, spoil
 
 TEXT = "日本の首都は[MASK]です。"
@@ -76,7 +76,7 @@ def test_execution_parameters_are_ones_that_sagemaker_accepts(service):
     assert 1 <= given["MaxConcurrentTransforms"] * given["MaxPayloadInMB"] <= 100
 
 
-def test_json_lines_get_one_line_each_in_order(bundle):
+def test_json_lines_get_one_line_each_in_order(tiers):
     texts = [f"{number}番目\u2028の[MASK]\n。" for number in range(300)]
     lines = [json.dumps({"text": text}, ensure_ascii=False).encode() for text in texts]
     bad = {
@@ -88,9 +88,13 @@ def test_json_lines_get_one_line_each_in_order(bundle):
     }
     body = b"\r\n".join(bad.get(number, line) for number, line in enumerate(lines)) + b'\n{"inputs": "[MASK]"}\n'
     # A queue too small for the records in flight: they must wait for room, and not be refused.
-    with serving(bundle("ipadic"), ANAUME_QUEUE_TOKENS="400") as service:
-        response = service.client.post("/invocations", content=b"\xef\xbb\xbf" + body, headers=JSON_LINES)
-        assert 'route="/inferences",status="429"' in service.client.get("/metrics").text
+    model, gateway = tiers(queue_tokens=400)
+    model.backend.hold()
+    with ThreadPoolExecutor() as pool:
+        call = pool.submit(gateway.client.post, "/invocations", content=b"\xef\xbb\xbf" + body, headers=JSON_LINES)
+        wait_until(lambda: 'route="/inferences",status="429"' in gateway.client.get("/metrics").text)
+        model.backend.open.set()
+    response = call.result()
     assert response.headers["content-type"] == "application/jsonlines"
     *answers, in_pipeline_shape = map(json.loads, response.content.removesuffix(b"\n").split(b"\n"))
     assert len(in_pipeline_shape) == 5
