@@ -50,8 +50,11 @@ def _values(chunks: Iterable[str], name: str) -> Iterator[tuple[int, str]]:
 
 
 def _tokens(chunks: Iterable[str]) -> Iterator[str]:
-    unfinished = ""
-    for chunk in chunks:
+    unfinished, unread = "", iter(chunks)
+    for chunk in unread:
+        # An unfinished token is scanned again from its start, so read as much again to keep the total time linear.
+        while len(chunk) < len(unfinished) and (more := next(unread, "")):
+            chunk += more
         *tokens, unfinished = _TOKEN.findall(unfinished + chunk) or [""]
         yield from tokens
         if len(unfinished) > MAX_RECORD_CHARS:
