@@ -10,6 +10,7 @@ import pytest
 import anaume
 from anaume.errors import TraceError
 from model_server.backends.native import library
+from model_server.backends.native.calls import Calls
 from tests.support.checkpoints import SENTENCES, make_checkpoint
 from tests.support.reference import expected, token_scores
 from tests.support.services import serving
@@ -61,8 +62,20 @@ def test_batches_that_share_the_threads_answer_as_one_alone_does(checkpoint, out
     monkeypatch.setenv("ANAUME_CACHE_SIZE", "0")
     trace(str(checkpoint("bert")), out, INT16)
     texts = [f"{sentence[:cut]}[MASK]{sentence[cut:30]}" for sentence in SENTENCES for cut in range(8)]
+    run, busy, side_by_side = Calls.run, {}, []
+
+    def watched(self):
+        assert busy.setdefault(self._own, self) is self, "two batches are on one pool"
+        side_by_side.append(len(busy))
+        try:
+            run(self)
+        finally:
+            del busy[self._own]
+
+    monkeypatch.setattr(Calls, "run", watched)
     with anaume.load(out, threads=3) as model:
         assert [*map(best_scores, model.fill_many(texts))] == [best_scores(model.fill(text)) for text in texts]
+    assert max(side_by_side) == 2
 
 
 def test_every_task_through_both_tiers_with_replicas_and_the_file_overwritten(checkpoint, out):
