@@ -1,4 +1,4 @@
-"""Writes a file or a folder so that it appears whole or not at all."""
+"""Writes a file, or a folder's files, so that they appear whole or not at all."""
 
 import errno
 import os
@@ -13,40 +13,66 @@ DRAFT_PREFIX = ".anaume-"
 
 @contextmanager
 def publishing(
-    destination: Path, scratch: Path | None = None, move_last: str = "", check: Callable[[], None] = lambda: None
+    destination: Path, scratch: Path | None = None, check: Callable[[], None] = lambda: None
 ) -> Iterator[Path]:
-    """Yields the path of a draft, which replaces `destination` if the block ends well and is removed if not.
+    """Yields the path of a draft, which replaces the file `destination` if the block ends well and is removed if not.
 
-    The draft lies in a hidden folder in `scratch`, or else beside `destination`. An empty folder may be a mounted
-    volume, so it is not replaced: the draft's files move into it, the one named `move_last` after the others.
+    The draft lies in a hidden folder in `scratch`, or else beside `destination`.
     `check` runs just before the rename, and may raise to prevent it.
     """
-    in_place = is_empty_folder(destination)
-    parent = destination if in_place else destination.parent
-    with tempfile.TemporaryDirectory(prefix=DRAFT_PREFIX, dir=scratch or parent) as hidden:
+    with tempfile.TemporaryDirectory(prefix=DRAFT_PREFIX, dir=scratch or destination.parent) as hidden:
         yield (draft := Path(hidden, destination.name))
-        files = sorted(draft.glob("*"), key=lambda path: path.name == move_last)
+        _sync(draft)
+        check()
+        draft.replace(destination)
+        _sync_rename(destination.parent)
+
+
+@contextmanager
+def publishing_folder(destination: Path, move_last: str, outgoing: Callable[[], list[Path]]) -> Iterator[Path]:
+    """Yields an empty folder, whose files are in `destination` if the block ends well and are removed if not.
+
+    A folder that exists is never replaced, as it may hold other things or be a mounted volume. The files move into
+    it, the one named `move_last` after the others. Just before that, `outgoing` lists the files that they supersede,
+    or raises to prevent it. Nothing else is removed or overwritten.
+    """
+    parent = destination if destination.is_dir() else destination.parent
+    with tempfile.TemporaryDirectory(prefix=DRAFT_PREFIX, dir=parent) as hidden:
+        draft, retired = Path(hidden, "new"), Path(hidden, "old")
+        draft.mkdir()
+        retired.mkdir()
+        yield draft
+        files = sorted(draft.iterdir())
         for path in (*files, draft):
             _sync(path)
-        check()
-        moves = (
-            [(path, destination / path.name) for path in files]
-            if in_place and draft.is_dir()
-            else [(draft, destination)]
-        )
-        if not in_place and draft.is_dir() and destination.exists():  # A rename cannot replace a folder that has files.
-            moves.insert(0, (destination, Path(hidden, f"{destination.name}.old")))
-        with ExitStack() as undo:
-            for source, moved in moves:
-                source.replace(moved)
-                undo.callback(moved.replace, source)
-            undo.pop_all()
-        with suppress(OSError):  # Some file systems cannot sync a folder, and the draft is published by now.
-            _sync(parent)  # Otherwise a power cut could undo the rename and keep later changes.
+        moves = [(path, retired / path.name) for path in outgoing()]
+        moves += [(path, destination / path.name) for path in files] if destination.exists() else [(draft, destination)]
+        _move_all(sorted(moves, key=lambda move: move[0].name == move_last))
+        _sync_rename(parent)
 
 
-def is_empty_folder(path: Path) -> bool:
-    return path.is_dir() and all(each.name.startswith((DRAFT_PREFIX, "lost+found")) for each in path.iterdir())
+def _move_all(moves: list[tuple[Path, Path]]) -> None:
+    """Makes every move, or none."""
+
+    def move_back(source: Path, moved: Path) -> None:
+        if not os.path.lexists(source):
+            moved.rename(source)
+
+    vacated = {source for source, _ in moves}
+    for _, moved in moves:
+        if moved not in vacated and os.path.lexists(moved):
+            raise FileExistsError(errno.EEXIST, f"it would overwrite {moved}")
+    with ExitStack() as undo:
+        for source, moved in moves:
+            undo.callback(move_back, source, moved)  # First, because Ctrl-C may come just as the rename returns.
+            source.rename(moved)
+        undo.pop_all()
+
+
+def _sync_rename(folder: Path) -> None:
+    """Otherwise a power cut could undo the rename and keep later changes."""
+    with suppress(OSError):  # Some file systems cannot sync a folder, and the draft is published by now.
+        _sync(folder)
 
 
 def _sync(path: Path) -> None:

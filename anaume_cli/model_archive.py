@@ -1,7 +1,9 @@
 """Writes a bundle or a store as SageMaker's `model.tar.gz`."""
 
+import gzip
 import os
 import tarfile
+import zlib
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -9,6 +11,8 @@ from anaume.bundle.manifest import MANIFEST_FILE, Manifest, read_manifest
 from anaume.bundle.store import DEFAULT_FILE, Store, visible_in, walk
 from anaume.errors import AnaumeError, BundleError
 from anaume.files import publishing
+
+_MAX_MANIFEST_BYTES = 32 << 20
 
 
 @dataclass
@@ -69,6 +73,11 @@ def write_archive(source: Path, out: Path, replace: bool) -> Contents:
         contents = _list_contents(source)
         if out.resolve() in {path.resolve() for path in contents.files}:
             raise AnaumeError(f"{out} is one of the files to pack; choose another '--out'.")
+        if out.exists() and out.stat().st_size and not _holds_only_bundles(out):
+            raise AnaumeError(
+                f"{out} is not an archive of bundles alone, as 'anaume pack' writes, so '--force' does not replace it. "
+                "Delete it yourself, or choose another '--out'."
+            )
         out.parent.mkdir(parents=True, exist_ok=True)
         with publishing(out, check=check_nothing_changed) as new:
             _write(contents, new)
@@ -84,6 +93,21 @@ def _check_destination(out: Path, replace: bool) -> None:
             raise AnaumeError(f"{out} exists and is not a file; give '--out' a name such as model.tar.gz.")
         if not replace:
             raise AnaumeError(f"{out} already exists; add '--force' to replace it.")
+
+
+def _holds_only_bundles(file: Path) -> bool:
+    """A checkpoint from SageMaker's training is called model.tar.gz too, and may be the only copy."""
+    held, listed = set(), set()
+    try:
+        with tarfile.open(file, "r:gz") as archive:
+            for entry in (entry for entry in archive if not entry.isdir()):
+                held.add(name := Path(entry.name))
+                if name.name == MANIFEST_FILE and entry.isfile() and (content := archive.extractfile(entry)):
+                    files = Manifest.model_validate_json(content.read(_MAX_MANIFEST_BYTES)).files
+                    listed |= {name, name.parent.parent / DEFAULT_FILE, *(name.parent / each for each in files)}
+    except (tarfile.TarError, gzip.BadGzipFile, zlib.error, EOFError, ValueError):
+        return False
+    return held <= listed
 
 
 def _list_contents(source: Path) -> Contents:

@@ -9,7 +9,7 @@ import tarfile
 import pytest
 
 from anaume.bundle.manifest import read_manifest, write_manifest
-from anaume.errors import BundleError
+from anaume.errors import AnaumeError, BundleError
 from anaume_cli import model_archive
 
 SECOND = '{"format_version": 1, "version": "2"}'
@@ -73,6 +73,7 @@ def test_a_store_keeps_its_layout_and_defaults(anaume, bundle, out, tmp_path):
 
     assert result.returncode == 0, result.stderr
     assert files_of(unpacked(out)) == wanted
+    assert model_archive.write_archive(bundle("bert"), out, replace=True).labels == ["bert:1"]
 
 
 @pytest.mark.parametrize(
@@ -95,14 +96,15 @@ def test_only_sound_bundles_are_packed(anaume, source, out, tmp_path, given, dam
     assert message in result.stderr
 
 
-def test_a_file_is_replaced_only_when_asked_and_only_by_a_whole_archive(anaume, source, out):
+def test_a_file_is_replaced_only_when_asked_and_only_by_a_whole_archive(anaume, bundle, source, out):
     def limit_files():
         resource.setrlimit(resource.RLIMIT_FSIZE, (50_000, 50_000))
 
-    out.write_text("earlier")
+    model_archive.write_archive(bundle("bert"), out, replace=False)
+    earlier = out.read_bytes()
     assert "--force" in anaume("pack", source, "--out", out).stderr
     assert "File too large" in anaume("pack", source, "--out", out, "--force", preexec_fn=limit_files).stderr
-    assert (out.read_text(), list(out.parent.iterdir())) == ("earlier", [out])
+    assert (out.read_bytes(), list(out.parent.iterdir())) == (earlier, [out])
     assert anaume("pack", source, "--out", out, "--force").returncode == 0
     assert files_of(unpacked(out)) == files_of(source)
 
@@ -111,6 +113,19 @@ def test_a_file_is_replaced_only_when_asked_and_only_by_a_whole_archive(anaume, 
 def test_force_never_harms_the_bundle(anaume, bundle, source, name, message):
     assert message in anaume("pack", source, "--out", source / name, "--force").stderr
     assert files_of(source) == files_of(bundle("ipadic"))
+
+
+@pytest.mark.parametrize("kind", ["notes", "a checkpoint", "a bundle and notes"])
+def test_force_replaces_nothing_that_pack_did_not_write(checkpoint, source, out, kind):
+    (source / "notes.txt").write_text("mine")
+    if kind == "notes":
+        out.write_text("mine")
+    else:
+        shutil.make_archive(out.with_name("model"), "gztar", checkpoint("bert") if kind == "a checkpoint" else source)
+    before = files_of(out.parent)
+    with pytest.raises(AnaumeError, match="not an archive of bundles alone"):
+        model_archive.write_archive(source, out, replace=True)
+    assert files_of(out.parent) == before
 
 
 def test_a_bundle_replaced_meanwhile_is_noticed(source, out, monkeypatch):
