@@ -17,15 +17,16 @@ _LINE_END = re.compile(r"\r\n?|\n")
 
 
 def split_list(text: str) -> list[str]:
-    """Splits at one kind of separator only, so that the entries can hold the later kinds."""
-    text = _LINE_END.sub("\n", text.strip())
-    separator = next((each for each in "\n\t|｜" if each in text), "\n")
-    return [entry.strip() for entry in text.split(separator) if entry.strip()]
+    """Splits at one kind of separator only, so that the entries can hold the later kinds. Empty entries are kept."""
+    text = _LINE_END.sub("\n", text)
+    # A line break or a tab at either end may be a stray one, so it separates only if nothing else does.
+    separator = next((each for within in (text.strip(), text) for each in "\n\t|｜" if each in within), "\n")
+    return [entry.strip() for entry in text.split(separator)]
 
 
 def read_group(text: str, name: str) -> list[str]:
     """`name` is what the error calls it."""
-    group = split_list(text)
+    group = [*filter(None, split_list(text))]
     if "\t" in text.strip():  # A spreadsheet's row, whose cells may be in quotes.
         with suppress(UnreadableBody):
             group = [cell.strip() for cell in next(read_rows([text], name, "\t")) if cell.strip()]

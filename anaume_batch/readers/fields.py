@@ -18,7 +18,7 @@ from anaume.api.tasks import REQUESTS
 from anaume.errors import InvalidRequest
 from anaume_batch.options import Options
 from anaume_batch.readers.confusions import read_groups, split_list
-from anaume_batch.readers.records import Record, Shown
+from anaume_batch.readers.records import Record, TypedCell
 
 # How R, pandas, databases and Excel write that there is no value.
 _MISSING = {"", "na", "n/a", "#n/a", "<na>", "nan", "null", "none", "\\n"}
@@ -79,19 +79,19 @@ def request_of(record: Record, options: Options) -> dict[str, Any]:
     request: dict[str, Any] = {}
     for field, name in names.items():
         value = record.fields[name]
-        if isinstance(value, Shown) and value.fault and field not in _NUMERIC_FIELDS:
+        if isinstance(value, TypedCell) and value.fault and field not in _NUMERIC_FIELDS:
             raise InvalidRequest(value.fault)
-        if isinstance(value, Shown) and field in _NUMERIC_FIELDS and value.value is not None and not value.is_date:
-            value = value.value  # Its format may round it, or add a unit.
+        if isinstance(value, TypedCell) and field in _NUMERIC_FIELDS and value.value is not None and not value.is_date:
+            value = value.value  # Its text may have zeros in front.
         elif field == "model" and not record.model_field_applies:
             value = None if str(value).strip().casefold() in _MISSING else str(value).strip()
-        elif isinstance(value, str) and field == "texts":
-            value = _texts(value.strip())
-        elif isinstance(value, str) and field not in ("text", "model"):
+        elif isinstance(value, str) and field not in ("text", "texts", "model"):
             missing = _MISSING - {"none"} if field == "targets" else _MISSING  # "none" is a valid target.
             value = None if value.strip().casefold() in missing else _READERS.get(field, _object)(value.strip())
         if value is not None or field == options.text_field:
             request[field] = value
+    if isinstance(request.get("texts"), str):
+        request["texts"] = _texts(request["texts"], request.get("priors"))
     parameters = read_parameters(request.pop("parameters", None), names.get("parameters", ""))
     for field in parameters.keys() & request.keys():
         raise InvalidRequest(f"The record has {field!r} both in {names['parameters']!r} and beside it; keep one.")
@@ -160,20 +160,30 @@ def _targets(cell: str) -> object:
     raise InvalidRequest(f"""Write 'targets' as 以外|意外 or as ["以外", "意外"], not as {cell[:60]!r}.""")
 
 
-def _texts(cell: str) -> object:
-    if not re.match(r"""\[\s*['"]""", cell):
-        return split_list(cell)
-    if (texts := _object(cell)) == cell:
-        raise InvalidRequest(f"""Write 'texts' as ["one", "two"] or with a text on each line, not as {cell[:60]!r}.""")
+def _texts(cell: str, priors: object) -> object:
+    if not re.match(r"""\[\s*['"]""", listed := cell.strip()):
+        entries = split_list(cell) if listed else []
+        # Line breaks at the end only end the last line, unless there are priors for empty texts after it.
+        has_priors = isinstance(priors, list) and len(priors) == len(entries)
+        return entries if has_priors or not listed else split_list(cell.rstrip(" \r\n"))
+    if (texts := _object(listed)) == listed:
+        raise InvalidRequest(
+            f"""Write 'texts' as ["one", "two"] or with a text on each line, not as {listed[:60]!r}."""
+        )
     return texts
 
 
 def _priors(cell: str) -> object:
-    cell = unicodedata.normalize("NFKC", cell)
+    cell = unicodedata.normalize("NFKC", cell).removeprefix("'")  # As a CSV output has it, if it starts with a minus.
     if cell.startswith(("[", "(")):  # In a list, a comma is never a decimal one.
-        return [_decimal(each) for each in re.findall(r"[^\s,]+", cell.strip("[]()"))]
+        return [_prior(each.strip("'\"")) for each in re.findall(r"[^\s,]+", cell.strip("[]()"))]
     entries = re.split(r"\s*[|;]\s*|,?\s+|,(?=[-+\u2212])", cell)
-    return [_decimal(each) for each in (cell.split(",") if len(entries) == 1 and "." in cell else entries)]
+    has_no_decimal_commas = len(entries) == 1 and re.search(r"(?i)\.|inf|∞", cell)
+    return [_prior(each) for each in (cell.split(",") if has_no_decimal_commas else entries)]
+
+
+def _prior(entry: str) -> str:
+    return _decimal(entry).replace("∞", "inf")
 
 
 def _confusions(cell: str) -> object:

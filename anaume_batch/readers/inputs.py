@@ -62,7 +62,11 @@ def find_input_files(argument: str, options: Options, output: StoragePath | None
             raise BatchError(f"{name} has no files in it.")
         for _, file in members:
             _check_output_is_outside(file, output)
-    return [_inspect(file, str(file), member, options) for member, file in members]
+    files = [_inspect(file, str(file), member, options) for member, file in members]
+    if any(map(_has_unnamed_index, files)):
+        # These are pieces of one DataFrame, so the piece whose index starts at 0 needs that column too.
+        files = [_inspect(file, str(file), member, options, with_default_index=True) for member, file in members]
+    return files
 
 
 def read_records(files: Sequence[InputFile], options: Options) -> Generator[Record, None, None]:
@@ -122,7 +126,13 @@ def _in_manifest(path: StoragePath, name: str) -> list[tuple[str, StoragePath]] 
     return [(member, parse_path(first["prefix"] + member)) for member in members]
 
 
-def _inspect(path: StoragePath, name: str, member: str | None, options: Options) -> InputFile:
+def _has_unnamed_index(file: InputFile) -> bool:
+    return getattr(file.layout, "has_unnamed_index", False)  # Parquet's reader may not be installed.
+
+
+def _inspect(
+    path: StoragePath, name: str, member: str | None, options: Options, with_default_index: bool = False
+) -> InputFile:
     with io_errors(f"read {name}"):
         if path.is_local and path.kind() == "other":
             raise BatchError(f"{name} is a pipe or a device. A folder or a manifest can hold only files.")
@@ -138,7 +148,8 @@ def _inspect(path: StoragePath, name: str, member: str | None, options: Options)
             if start == b"PAR1":
                 with needs_extra("parquet", f"Reading {name}"):
                     from anaume_batch.readers.parquet import find_table
-                return InputFile(path, name, member, "", find_table(content, name, member, options), None)
+                table = find_table(content, name, member, options, with_default_index)
+                return InputFile(path, name, member, "", table, None)
             # A folder may mix encodings, so --encoding does not apply to those of its files that are clearly UTF-8.
             is_utf_8 = member is not None and options.encoding and is_clearly_utf_8(content)
             encoding = find_encoding(content, name, "utf-8" if is_utf_8 else options.encoding)

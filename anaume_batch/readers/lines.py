@@ -13,6 +13,8 @@ from anaume_batch.errors import BatchError
 from anaume_batch.storage import StoragePath
 
 MAX_RECORD_CHARS = limits.MAX_BODY_BYTES
+# How much of a longer record is copied to the output.
+EXCERPT_CHARS = 1000
 
 _CHUNK_CHARS = 1 << 16
 _NOT_TEXT = {
@@ -71,10 +73,14 @@ def read_lines(file: IO[bytes], encoding: str) -> Iterator[Line]:
             if len(line) == MAX_RECORD_CHARS and line[-1] not in "\r\n":
                 while (rest := text.readline(MAX_RECORD_CHARS)) and rest[-1] not in "\r\n":
                     pass
-                line, problem = line[:1000], f"The line has over {MAX_RECORD_CHARS:,} characters."
+                line, problem = line[:EXCERPT_CHARS], too_long("line")
             line, undecodable = replace_undecodable(line, encoding)
             # Joining files can leave a byte order mark at the start of any line, and DOS ends a file with Ctrl-Z.
             yield Line(number, line.lstrip("\ufeff").removesuffix("\x1a"), problem or undecodable)
+
+
+def too_long(what: str) -> str:
+    return f"The {what} has over {MAX_RECORD_CHARS:,} characters. Only its start is copied here."
 
 
 def read_chunks(file: IO[bytes], encoding: str) -> Iterator[str]:

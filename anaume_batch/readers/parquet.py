@@ -1,11 +1,8 @@
 """Reads a Parquet file as a table, a few rows at a time."""
 
-import datetime
-import math
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
-from decimal import Decimal
 from typing import IO, Any
 from urllib.parse import unquote
 
@@ -16,45 +13,63 @@ from anaume.api.requests import plain_name
 from anaume.errors import InvalidRequest
 from anaume_batch.errors import BatchError
 from anaume_batch.options import Options
+from anaume_batch.readers.arrow_values import json_values
 from anaume_batch.readers.fields import request_fields
-from anaume_batch.readers.records import Record, record_of
+from anaume_batch.readers.records import Record, record_of, unreadable
 from anaume_batch.readers.tables import column_names
 
-_ROWS_AT_ONCE, _BUFFER_BYTES = 256, 1 << 20
+_BATCH_ROWS, _BATCH_BYTES, _BUFFER_BYTES = 256, 1 << 20, 1 << 20
+# Room for a picture or a recording. A row takes several times its size on its way to the output.
+_MAX_ROW_BYTES = 64 << 20
 _NO_PARTITION = "__HIVE_DEFAULT_PARTITION__"
+_UNNAMED_INDEX = "__index_level_0__"
 
 
 @dataclass(frozen=True)
 class ParquetTable:
     names: list[str]
     text_column: str
+    index: range | None
+    """The column after the file's own. pandas stores an index of evenly spaced numbers in the metadata alone."""
     partition: dict[str, str | None]
     """The last columns, which Spark and pandas keep in the names of folders, as in lang=ja/."""
 
     def records(self, file: IO[bytes], name: str) -> Iterator[Record]:
         number = 0
         with _opened(file, name) as table:
-            for batch in table.iter_batches(_ROWS_AT_ONCE, use_threads=False):
-                # Categories become their values, because each file may have others.
-                own = [
-                    each.dictionary_decode() if pyarrow.types.is_dictionary(each.type) else each
-                    for each in batch.columns
-                ]
-                named = [pyarrow.array([value] * len(batch), "string") for value in self.partition.values()]
-                batch = pyarrow.record_batch([*own, *named], self.names)
-                # Python's own types cannot hold nanoseconds.
-                columns = [
-                    each.cast("string") if pyarrow.types.is_timestamp(each.type) else each for each in batch.columns
-                ]
-                for index, row in enumerate(zip(*(each.to_pylist() for each in columns), strict=True)):
+            for own in _batches(table):
+                if own is None:
                     number += 1
-                    record = record_of(number, dict(zip(self.names, map(_as_json, row), strict=True)))
+                    yield unreadable(
+                        number, "", f"The row has over {_MAX_ROW_BYTES:,} bytes, so it is not copied here."
+                    )
+                    continue
+                more = [pyarrow.array([value] * len(own), "string") for value in self.partition.values()]
+                if self.index is not None:
+                    more.insert(0, pyarrow.array(self.index[number : number + len(own)], "int64"))
+                fields = [*own.schema, *(pyarrow.field("", each.type) for each in more)]
+                schema = pyarrow.schema(each.with_name(new) for each, new in zip(fields, self.names, strict=True))
+                batch = pyarrow.record_batch([*own.columns, *more], schema=schema)
+                for index, row in enumerate(zip(*map(json_values, batch.columns), strict=True)):
+                    number += 1
+                    record = record_of(number, dict(zip(self.names, row, strict=True)))
                     yield record._replace(text_column=self.text_column, arrow_row=(batch, index))
 
+    @property
+    def has_unnamed_index(self) -> bool:
+        return _UNNAMED_INDEX in self.names
 
-def find_table(file: IO[bytes], name: str, member: str | None, options: Options) -> ParquetTable:
+
+def find_table(
+    file: IO[bytes], name: str, member: str | None, options: Options, with_default_index: bool = False
+) -> ParquetTable:
+    """An index that has no name and only counts the rows from 0 is no data, unless `with_default_index`."""
     with _opened(file, name) as table:
-        own = table.schema_arrow.names
+        own, (label, index) = table.schema_arrow.names, _range_index(table)
+    if index is not None and (label is not None or with_default_index or index != range(len(index))):
+        own.append(_UNNAMED_INDEX if label is None or label in own else label)
+    else:
+        index = None
     levels = (map(unquote, level.split("=", 1)) for level in (member or "").split("/")[:-1] if "=" in level)
     partition = {key: None if value == _NO_PARTITION else value for key, value in levels if key not in own}
     names = column_names([*own, *partition])
@@ -68,7 +83,47 @@ def find_table(file: IO[bytes], name: str, member: str | None, options: Options)
         request_fields(names, column, options, options.has_store)
     except InvalidRequest as error:
         raise BatchError(f"{name}: {error}") from None
-    return ParquetTable(names, column, partition)
+    return ParquetTable(names, column, index, partition)
+
+
+def _range_index(table: Any) -> tuple[str | None, range | None]:
+    with suppress(ValueError, LookupError, TypeError, OverflowError):  # Then pandas wrote no range.
+        (stored,) = table.schema_arrow.pandas_metadata["index_columns"]
+        index = range(stored["start"], stored["stop"], stored["step"])
+        # A program that filters or splits a table can leave the metadata of the whole. pandas then ignores it too.
+        if len(index) == table.metadata.num_rows:
+            return None if stored["name"] is None else str(stored["name"]), index
+    return None, None
+
+
+def _batches(table: Any) -> Iterator[Any]:
+    """Yields None for a row that is too large.
+
+    It decodes one row at a time, because a file does not say how large its rows are: many can share one long value.
+    """
+    # Categories become their values, because each file may have others.
+    categories = [
+        (at, each.name) for at, each in enumerate(table.schema_arrow) if pyarrow.types.is_dictionary(each.type)
+    ]
+    rows, size = [], 0
+    for row in table.iter_batches(1, use_threads=False):
+        for position, name in categories:
+            row = row.set_column(position, name, row.column(position).dictionary_decode())
+        row_size = row.get_total_buffer_size()
+        if rows and (size + row_size > _BATCH_BYTES or len(rows) == _BATCH_ROWS):
+            yield from _joined(rows)
+            rows, size = [], 0
+        if row_size > _MAX_ROW_BYTES:
+            yield None
+        else:
+            rows.append(row)
+            size += row_size
+    if rows:
+        yield from _joined(rows)
+
+
+def _joined(rows: list[Any]) -> Any:
+    return pyarrow.Table.from_batches(rows).combine_chunks().to_batches()
 
 
 @contextmanager
@@ -81,19 +136,3 @@ def _opened(file: IO[bytes], name: str) -> Iterator[Any]:
             yield table
     except (pyarrow.ArrowException, ValueError, OverflowError) as error:
         raise BatchError(f"{name} cannot be read as Parquet: {str(error).rstrip('.')}.") from None
-
-
-def _as_json(value: object) -> object:
-    if isinstance(value, dict):
-        return {name: _as_json(each) for name, each in value.items()}
-    if isinstance(value, list | tuple):
-        return [*map(_as_json, value)]
-    if isinstance(value, float) and not math.isfinite(value):
-        return None if math.isnan(value) else str(value)
-    if isinstance(value, bytes):  # Older programs store text without saying so.
-        return value.decode(errors="surrogateescape")
-    if isinstance(value, datetime.date | datetime.time):
-        return value.isoformat()
-    if isinstance(value, Decimal):
-        return f"{value:f}"
-    return value if isinstance(value, str | int | float | None) else str(value)

@@ -1,6 +1,7 @@
 """An input record, and the readers of the formats that have one record on each line."""
 
 import json
+import math
 import re
 from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
@@ -13,7 +14,9 @@ from anaume_batch.readers.lines import Line
 # Far beyond any real record, and well within what Python can recurse through.
 _MAX_DEPTH = 64
 _TOO_DEEP = f"The JSON is nested over {_MAX_DEPTH} deep."
-_STRING_OR_NAN = re.compile(r'("[^"\\]*(?:\\.[^"\\]*)*")|NaN')
+_STRING_OR_CONSTANT = re.compile(r'"[^"\\]*(?:\\.[^"\\]*)*"|NaN|-?Infinity')
+# Python writes these numbers, which JSON lacks. NaN is how it writes that a number is missing.
+_AS_JSON = {"NaN": "null", "Infinity": '"Infinity"', "-Infinity": '"-Infinity"'}
 
 
 class ExactFloat(float):
@@ -22,16 +25,34 @@ class ExactFloat(float):
     def __init__(self, digits: str) -> None:
         self.digits = digits
 
+    @property
+    def fits_a_float(self) -> bool:
+        """No program writes a float with over 17 digits, so a longer number is a decimal that a float would round."""
+        digits = self.digits.lower().partition("e")[0].replace(".", "").strip("-0")
+        return math.isfinite(self) and len(digits) <= 17 and bool(self) == bool(digits)
 
-class Shown(str):
-    """A workbook's cell that is not plain text, as its user saw it."""
 
-    value: float | None = None
-    number_format: str | int = "General"
+class TypedCell(str):
+    """A workbook's cell that is not plain text, as text that keeps its value."""
+
+    value: float | None
+    number_format: str | int
     """A format code, or the id of a built-in format."""
-    fault: str | None = None
+    is_date: bool
+    fault: str | None
     """Why it must not be taken for text."""
-    is_date: bool = False
+
+    def __new__(
+        cls,
+        text: str,
+        value: float | None = None,
+        number_format: str | int = 0,
+        is_date: bool = False,
+        fault: str | None = None,
+    ) -> "TypedCell":
+        cell = super().__new__(cls, text)
+        cell.value, cell.number_format, cell.is_date, cell.fault = value, number_format, is_date, fault
+        return cell
 
 
 class Record(NamedTuple):
@@ -67,7 +88,9 @@ def read_line_records(lines: Iterable[Line], as_json: bool, options: Options) ->
         elif text.strip() and as_json:
             yield read_json_record(number, text, options)
         elif text.strip():
-            yield record_of(number, {options.text_column: text.strip(" \t\r\n")})
+            # Among texts to rank, a tab at either end stands beside an empty one.
+            margin = " \r\n" if options.task == "rank" else " \t\r\n"
+            yield record_of(number, {options.text_column: text.strip(margin)})
 
 
 def read_json_record(line: int, text: str, options: Options) -> Record:
@@ -93,13 +116,13 @@ def _parse(text: str, options: Options) -> tuple[dict[str, Any], str]:
         raise UnreadableBody('The record must be a JSON object, such as {"text": "空は[MASK]。"}, or a string.')
     if text.count("[") + text.count("{") > _MAX_DEPTH and _depth(fields) > _MAX_DEPTH:
         raise UnreadableBody(_TOO_DEEP)
-    return fields, _STRING_OR_NAN.sub(lambda found: found[1] or "null", text) if "NaN" in text else text
+    if "NaN" in text or "Infinity" in text:
+        text = _STRING_OR_CONSTANT.sub(lambda found: _AS_JSON.get(found[0], found[0]), text)
+    return fields, text
 
 
-def _constant(name: str) -> None:
-    """Python writes a missing number as NaN, which is read as null."""
-    if name != "NaN":
-        raise UnreadableBody(f"The line is not valid JSON: {name} is not a JSON number.")
+def _constant(name: str) -> float | None:
+    return None if name == "NaN" else float(name)
 
 
 _DECODER = json.JSONDecoder(parse_float=ExactFloat, parse_constant=_constant, object_pairs_hook=unique_fields)

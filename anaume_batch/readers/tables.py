@@ -123,10 +123,10 @@ def read_table(lines: Iterable[Line], header: Header) -> Iterator[Record]:
         if problem:
             yield unreadable(row[0].number, "".join(line.text for line in row), problem)
         else:
-            yield table_record(row[0].number, header, names, cells)
+            yield _record(row[0].number, header, names, cells)
 
 
-def table_record(line: int, header: Header, names: Sequence[str], cells: Iterable[str]) -> Record:
+def _record(line: int, header: Header, names: Sequence[str], cells: Iterable[str]) -> Record:
     text_column = names[header.position - 1] if header.position else None
     columns = zip(names, header.cells, itertools.chain(cells, itertools.repeat("")), strict=False)
     fields = {name: cell for name, given, cell in columns if given or cell.strip() or name == text_column}
@@ -136,9 +136,10 @@ def table_record(line: int, header: Header, names: Sequence[str], cells: Iterabl
 def column_names(cells: Sequence[str]) -> list[str]:
     """A column with no name, or with an earlier one's, is named by its position."""
     names: dict[str, None] = {}
+    given = set(cells)
     for position, cell in enumerate(cells, 1):
         name = cell
-        while not name or name in names or (name != cell and name in cells):
+        while not name or name in names or (name != cell and name in given):
             name = f"{name or 'column'}_{position}"
         names[name] = None
     return list(names)

@@ -1,36 +1,37 @@
-"""Reads one sheet of an .xlsx workbook as a table, with each cell as its user saw it."""
+"""Reads one sheet of an .xlsx workbook as a table of its cells' values."""
 
 import csv
-import datetime
 import io
+import math
 import re
-import warnings
 from collections.abc import Iterator
-from contextlib import ExitStack, closing, contextmanager, suppress
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from itertools import islice
-from typing import IO, Any
+from typing import IO, NamedTuple
 
-import openpyxl
-from openpyxl.utils.datetime import MAC_EPOCH, to_excel
+from openpyxl.utils.datetime import from_ISO8601, to_excel
 
 from anaume.api.requests import plain_name
-from anaume.errors import AnaumeError
 from anaume_batch.errors import BatchError, NoTextColumn
 from anaume_batch.options import Options
 from anaume_batch.readers import number_formats
 from anaume_batch.readers.layout import find_layout
-from anaume_batch.readers.lines import Line
-from anaume_batch.readers.records import Record, Shown
-from anaume_batch.readers.tables import HEAD_LINES, Header, column_names, table_record
+from anaume_batch.readers.lines import EXCERPT_CHARS, Line, too_long
+from anaume_batch.readers.records import Record, TypedCell, record_of, unreadable
+from anaume_batch.readers.tables import HEAD_LINES, Header, column_names
+from anaume_batch.readers.xlsx import MAX_COLUMNS, StoredCell, Workbook, open_workbook
 
 _DAYS_TO_1904 = 1462
+_MAX_CELL_CHARS = 32_767
+_EMPTY = TypedCell("")  # It is no text, so it does not make a column of numbers one of text.
 
-# Excel writes a carriage return as _x000D_, and some programs write an emoji as two such escapes. Others are left,
-# since openpyxl has already removed what told them from text such as photo_x1920_y1080.
-_ESCAPE = re.compile("_x(00[01][0-9A-F]|005F|D[89A-F][0-9A-F]{2})_")
 
-Row = tuple[int, list[str]]
+class Row(NamedTuple):
+    number: int
+    cells: dict[int, str]
+    """By column, counting from 0, so that a far column costs no more than a near one."""
+    is_cut: bool
 
 
 @dataclass(frozen=True)
@@ -39,32 +40,40 @@ class Sheet:
     header: Header
 
     def records(self, file: IO[bytes], name: str) -> Iterator[Record]:
-        with _opened(file, name) as books:
-            for number, cells in _rows(books, self.title):
+        given, position = self.header.cells, self.header.position
+        names = column_names(given + ("",) * (MAX_COLUMNS - len(given)))  # Notes to the right of a table are kept too.
+        text_column = names[position - 1] if position else None
+        in_every_record: dict[int, str] = {at: _EMPTY for at, cell in enumerate(given) if cell or at + 1 == position}
+        with open_workbook(file, name) as book:
+            for number, cells, is_cut in _rows(book, self.title):
                 if number <= self.header.last_line:
                     continue
-                # Notes to the right of a table are kept too.
-                header = replace(self.header, cells=self.header.cells + ("",) * (len(cells) - len(self.header.cells)))
-                yield table_record(number, header, column_names(header.cells), cells)
+                if is_cut:
+                    start = "\t".join(cell[:EXCERPT_CHARS] for cell in cells.values())
+                    yield unreadable(number, start[:EXCERPT_CHARS], too_long("row"))
+                    continue
+                own = sorted((in_every_record | cells).items())
+                fields = {names[column]: cell for column, cell in own if column in in_every_record or cell.strip()}
+                yield record_of(number, fields)._replace(text_column=text_column)
 
 
 def find_sheet(file: IO[bytes], name: str, options: Options) -> tuple[Sheet, str | None]:
     """The sheet that --sheet names, or else the only visible one with the text's column. Also a notice for the user."""
-    with _opened(file, name) as books:
-        sheets = books[0].worksheets
-        titles = [sheet.title for sheet in sheets if sheet.sheet_state == "visible"]
-        if options.sheet is not None:
-            titles = [_chosen([sheet.title for sheet in sheets], options.sheet, name)]
-        heads = {title: head for title in titles if (head := list(islice(_rows(books, title), HEAD_LINES)))}
-    found = []
-    for title, head in heads.items():
-        with suppress(NoTextColumn):
-            header = find_layout(f"{name}, sheet {title!r}", _as_lines(head), replace(options, format="tsv"))
-            found += [Sheet(title, header)] if isinstance(header, Header) else []
-    if not heads:
-        return Sheet(titles[0] if titles else sheets[0].title, Header(0, 0, (), "\t", False)), None
+    found, first_rows = [], {}
+    with open_workbook(file, name) as book:
+        titles = book.visible if options.sheet is None else [_chosen(book.titles, options.sheet, name)]
+        for title in titles:
+            rows = islice(_rows(book, title), HEAD_LINES)
+            # No name is longer than Excel's own limit, so the rest of a cell cannot help to find the header.
+            if head := [(n, {at: cell[:_MAX_CELL_CHARS] for at, cell in cells.items()}) for n, cells, _ in rows]:
+                first_rows[title] = head[0][0], [*filter(None, head[0][1].values())][:6]
+                with suppress(NoTextColumn):
+                    header = find_layout(f"{name}, sheet {title!r}", _as_lines(head), replace(options, format="tsv"))
+                    found += [Sheet(title, header)] if isinstance(header, Header) else []
+        if not first_rows:
+            return Sheet((titles or book.titles)[0], Header(0, 0, (), "\t", False)), None
     if not found:
-        starts = "; ".join(f"{title!r} starts with {[*filter(None, head[0][1])][:6]}" for title, head in heads.items())
+        starts = "; ".join(f"{title!r} starts with {cells}" for title, (_, cells) in first_rows.items())
         raise BatchError(
             f"{name} has no column {options.text_column!r}: {starts[:500]}. Give --text-column the name or the "
             "position of the text's column."
@@ -72,9 +81,9 @@ def find_sheet(file: IO[bytes], name: str, options: Options) -> tuple[Sheet, str
     if found[1:]:
         raise BatchError(f"{name} has texts on the sheets {[each.title for each in found]}. Choose one with --sheet.")
     (sheet,), notes = found, []
-    if others := [title for title in heads if title != sheet.title]:
+    if others := [title for title in first_rows if title != sheet.title]:
         notes.append(f"the sheet {sheet.title!r} is read, and {others} left out")
-    if sheet.header.line > heads[sheet.title][0][0]:
+    if sheet.header.line > first_rows[sheet.title][0]:
         notes.append(f"the header is on row {sheet.header.line}; what is above it is left out")
     return sheet, f"{name}: {', and '.join(notes)}." if notes else None
 
@@ -88,77 +97,61 @@ def _chosen(titles: list[str], asked: str, name: str) -> str:
     return title
 
 
-def _as_lines(head: list[Row]) -> list[Line]:
+def _as_lines(head: list[tuple[int, dict[int, str]]]) -> list[Line]:
     """As Excel would save them, so that the header is found in the same way as in a text file."""
-    lines, width = [], max(len(cells) for _, cells in head)
+    lines, width = [], 1 + max(max(cells) for _, cells in head)
     for number, cells in head:
         text = io.StringIO()
-        csv.writer(text, delimiter="\t", quoting=csv.QUOTE_ALL).writerow(cells + [""] * (width - len(cells)))
+        csv.writer(text, delimiter="\t", quoting=csv.QUOTE_ALL).writerow(cells.get(at, "") for at in range(width))
         lines.append(Line(number, text.getvalue(), None))
     return lines
 
 
-@contextmanager
-def _opened(file: IO[bytes], name: str) -> Iterator[list[Any]]:
-    """The workbook twice: with the results that its formulas last gave, and with the formulas."""
-    # openpyxl warns of each feature that it would drop if it saved the workbook.
-    warnings.filterwarnings("ignore", module="openpyxl")
-    try:
-        with ExitStack() as stack:
-            books = (openpyxl.load_workbook(file, True, data_only=each, keep_links=False) for each in (True, False))
-            yield [stack.enter_context(closing(book)) for book in books]
-    except AnaumeError:
-        raise
-    except Exception as error:  # openpyxl lets the errors of zipfile and of the XML parser through.
-        raise BatchError(
-            f"{name} cannot be read as an .xlsx workbook ({str(error)[:200]}). If it is a ZIP archive, unpack it. "
-            "If it is another kind of spreadsheet, save it as .xlsx or CSV."
-        ) from None
+def _rows(book: Workbook, title: str) -> Iterator[Row]:
+    """Those that are not blank, without the blank cells at their ends."""
+    for number, stored, is_cut in book.rows(title):
+        cells = [(column, _read(cell, book.counts_from_1904)) for column, cell in sorted(stored.items())]
+        while cells and not is_cut and not cells[-1][1].strip():
+            cells.pop()
+        if cells:
+            yield Row(number, dict(cells), is_cut)
 
 
-def _rows(books: list[Any], title: str) -> Iterator[Row]:
-    """Those that are not blank."""
-    # Otherwise openpyxl makes dates of numbers, and loses each that is too large for a date.
-    books[0]._date_formats = books[0]._timedelta_formats = set()
-    sheets = [book[title] for book in books]
-    for sheet in sheets:
-        sheet.reset_dimensions()  # Some programs declare too few rows.
-    for number, (cells, formulas) in enumerate(zip(*(sheet.iter_rows() for sheet in sheets), strict=True), 1):
-        texts = [_read(cell, formula, books[0].epoch) for cell, formula in zip(cells, formulas, strict=True)]
-        while texts and not texts[-1].strip():
-            texts.pop()
-        if texts:
-            yield number, texts
+def _read(cell: StoredCell, counts_from_1904: bool) -> str:
+    if cell.kind == "n" and cell.formula and not cell.value:
+        fault = f"{cell.place} has a formula whose result was not saved. Save the workbook in Excel."
+        return TypedCell(cell.formula, fault=fault)
+    if cell.kind == "e":
+        return TypedCell(cell.value, fault=f"{cell.place} holds the error {cell.value}.")
+    if cell.kind == "b" and cell.value:
+        is_true = cell.value.strip().lower() not in ("0", "false")
+        return TypedCell(str(is_true).upper(), is_true)
+    number_format, number = cell.number_format, {"n": _number, "d": _days}.get(cell.kind, lambda _: None)(cell.value)
+    if number is None:  # It is text, or else what no number can hold, such as 1E+999. That is kept as it is written.
+        return cell.value
+    if cell.kind == "d" and not number_formats.date_parts(number_format):
+        number_format = "yyyy-mm-dd" if number % 1 == 0 else "yyyy-mm-dd hh:mm:ss"
+    parts = number_formats.date_parts(number_format)
+    if cell.kind == "n" and counts_from_1904 and parts and number >= 1 and "[" not in parts:
+        number += _DAYS_TO_1904
+    typed = TypedCell(number_formats.as_text(number, number_format), number, number_format, bool(parts))
+    if cell.formula and typed == "0":
+        typed.fault = f"{cell.place} has a formula that gave 0: it reads an empty cell, or was never worked out."
+    return typed
 
 
-def _read(cell: Any, formula: Any, epoch: datetime.datetime) -> str:
-    if formula.data_type == "f" and cell.value is None and cell.data_type == "n":
-        shown = Shown(getattr(formula.value, "text", formula.value))
-        shown.fault = f"{cell.coordinate} has a formula whose result was not saved. Save the workbook in Excel."
-    elif cell.data_type == "e":
-        shown = Shown(cell.value)
-        shown.fault = f"{cell.coordinate} holds the error {cell.value}."
-    elif cell.value is None or isinstance(cell.value, str):
-        text = _ESCAPE.sub(lambda found: chr(int(found[1], 16)), cell.value or "")
-        return text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
-    else:
-        shown = _number(cell, epoch)
-        if formula.data_type == "f" and shown == "0":
-            shown.fault = (
-                f"{cell.coordinate} has a formula that gave 0: it reads an empty cell, or was never worked out."
-            )
-    return shown
+def _number(text: str) -> float | None:
+    with suppress(ValueError):
+        if math.isfinite(number := float(text)):
+            return int(text) if re.fullmatch(r"-?\d+", text) else number
+    return None
 
 
-def _number(cell: Any, epoch: datetime.datetime) -> Shown:
-    value, format_id = cell.value, cell.style_array.numFmtId
-    code = number_formats.BY_LOCALE.get(format_id) or cell.number_format
-    is_date = number_formats.is_date_format(code)
-    if not isinstance(value, int | float):  # A few programs store a date as ISO text.
-        value = to_excel(value)
-    elif epoch == MAC_EPOCH and is_date and value >= 1 and "[h" not in code:
-        value += _DAYS_TO_1904
-    shown = Shown(str(value).upper() if isinstance(value, bool) else number_formats.shown(value, code))
-    shown.value, shown.is_date = value, is_date
-    shown.number_format = format_id if format_id in number_formats.BY_LOCALE else code
-    return shown
+def _days(text: str) -> float | None:
+    """Strict Open XML stores a date as ISO text. openpyxl would cut its fraction of a second, not round it."""
+    fraction = re.search(r"\.\d+", text)
+    with suppress(ValueError, OverflowError, AttributeError):
+        days: float = to_excel(from_ISO8601(text.replace(fraction[0], "") if fraction else text))
+        if days >= 0:
+            return days + float(fraction[0]) / 86_400 if fraction else days
+    return None

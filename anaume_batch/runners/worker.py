@@ -80,8 +80,13 @@ class Worker:
             for task in tasks:
                 task.cancel()
         self._check_loads()
-        content = b"".join(self._config.writer.row(*outcome) for outcome in outcomes)
-        bad = [_describe(record, outcome) for record, outcome in outcomes if isinstance(outcome, ApiError)]
+        writer = self._config.writer
+        content = b"".join(writer.row(*outcome) for outcome in outcomes)
+        bad = [
+            _describe(record, error)
+            for record, outcome in outcomes
+            if (error := outcome if isinstance(outcome, ApiError) else writer.loss(record, outcome))
+        ]
         return AnsweredPart(part.number, content, len(bad), next(iter(bad), None))
 
     def _check_loads(self) -> None:

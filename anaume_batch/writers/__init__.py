@@ -1,1 +1,1 @@
-"""Formats answered records as JSON Lines or CSV."""
+"""Formats answered records as JSON Lines, CSV, a workbook or Parquet."""

@@ -16,8 +16,7 @@ from anaume_batch.readers.records import Record
 from anaume_batch.writers.columns import COLUMNS
 from anaume_batch.writers.columns import Json as Json
 
-# Excel allows 16,384 columns, of which the answer may need 2,000.
-_MAX_COLUMNS = 14_000
+_MAX_COLUMNS = 16_384  # Excel's limit.
 _CHUNK_BYTES = 1 << 20
 
 
@@ -31,6 +30,10 @@ class Writer(ABC):
     @abstractmethod
     def row(self, record: Record, outcome: bytes | ApiError) -> bytes:
         """What is saved of a record. `outcome` is the engine's JSON, or the record's error."""
+
+    def loss(self, record: Record, answer: bytes) -> ApiError | None:
+        """Says what the format cannot hold of an answered record. The record then counts as bad."""
+        return None
 
     def join(self, rows: Iterable[bytes], parts: Iterable[Part]) -> Iterator[bytes]:
         """The output, from each part's saved rows. `parts` reads the input again, if it is used."""
@@ -51,9 +54,9 @@ class TableWriter(Writer):
             self._several_files |= record.file is not None
             with suppress(ApiError, ValueError, TypeError, OverflowError):  # A bad record gets its error later.
                 self._answer.scan(request_of(record, self._options))
-        if len(self._columns) > _MAX_COLUMNS:
+        if len(self._columns) + len(self._own_names()) > _MAX_COLUMNS:
             raise BatchError(
-                f"The input has over {_MAX_COLUMNS:,} different fields, too many for a table. Write .jsonl."
+                f"The input's different fields would need over {_MAX_COLUMNS:,} columns of a table. Write .jsonl."
             )
 
     def _answer_names(self) -> list[str]:

@@ -1,21 +1,20 @@
 """A value as the text of a table's cell."""
 
 import json
-import re
 
 from anaume_batch.readers.records import ExactFloat
 
-# Excel spills a longer cell into the next row.
-_MAX_CELL_UNITS = 32_767
-
 
 def as_text(value: object) -> str:
-    value = value.digits if isinstance(value, ExactFloat) else value
-    text = "" if value is None else value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
-    return re.sub("[\0\ud800-\udfff]", "\ufffd", text)
+    """No format can hold a lone surrogate, so that is written as JSON writes it."""
+    text = "" if value is None else value if isinstance(value, str) else _as_json(value)
+    return text.encode("utf-8", "backslashreplace").decode()
 
 
-def cut_for_excel(text: str) -> str:
-    if 2 * len(text) > _MAX_CELL_UNITS and len(units := text.encode("utf-16-le")) > 2 * _MAX_CELL_UNITS:
-        return units[: 2 * (_MAX_CELL_UNITS - 1)].decode("utf-16-le", "ignore") + "…"
-    return text
+def _as_json(value: object) -> str:
+    """Unlike `json.dumps`, this keeps the digits that a number was written with."""
+    if isinstance(value, dict):
+        return "{" + ", ".join(f"{_as_json(name)}: {_as_json(each)}" for name, each in value.items()) + "}"
+    if isinstance(value, list):
+        return "[" + ", ".join(map(_as_json, value)) + "]"
+    return value.digits if isinstance(value, ExactFloat) else json.dumps(value, ensure_ascii=False)

@@ -79,12 +79,13 @@ class RankColumns(Columns):
             self._ranks = max(self._ranks, len(texts))
 
     def names(self) -> list[str]:
-        return ["best_index", *_numbered(self._ranks, "text", "total")]
+        return ["best_index", *_numbered(self._ranks, "text", "total", "unknown")]
 
     def cells(self, request: Json, answer: Json) -> Json:
         cells = {"best_index": answer["ranking"][0]["index"]}
         for rank, each in enumerate(answer["ranking"], 1):
             cells |= {f"text_{rank}": each["text"], f"total_{rank}": _figure(each["total"])}
+            cells[f"unknown_{rank}"] = bool(each.get("unknown"))
         return cells
 
 
@@ -117,5 +118,6 @@ def _numbered(ranks: int, *names: str) -> list[str]:
     return [f"{name}_{rank}" for rank in range(1, ranks + 1) for name in names]
 
 
-def _figure(value: float) -> str:
-    return f"{value:.6g}"
+def _figure(value: float | None) -> str:
+    """An answer has null for minus infinity, which a spreadsheet cannot hold either."""
+    return "" if value is None else f"{value:.6g}"

@@ -14,13 +14,15 @@ from anaume_batch.options import Options
 from anaume_batch.readers.layout import suffix_of
 from anaume_batch.readers.records import Record, compact_json
 from anaume_batch.writers.base import TableWriter, Writer, error_of
-from anaume_batch.writers.cells import as_text, cut_for_excel
+from anaume_batch.writers.cells import as_text
 
 _FORMULA = re.compile(r"[\t\r\n]|\s*[=+\-@＝＋－＠]")
 # In locales that delimit with semicolons, Excel starts a cell after each semicolon or line break, even within quotes.
 # There, +, - and @ are guarded only if a function call or a command may follow, so that lists with dashes stay intact.
 _FORMULA_WITHIN = re.compile(r"""([;\r\n][ "]{0,20})(?=[=＝]|[+\-@＋－＠][^;\r\n]{0,200}[(|!])""")
 _NUMBER = re.compile(r"[+-]?\d+([.,]\d+)*([eE][+-]?\d+)?", re.ASCII)
+# Python 3.10's csv refuses NUL. This stands in for it, as no cell has a lone surrogate.
+_NUL = "\ud800"
 
 
 def writer_for(output: str, options: Options) -> Writer:
@@ -69,12 +71,12 @@ class CsvWriter(TableWriter):
 
 def _csv_row(values: Iterable[object]) -> bytes:
     row = io.StringIO()
-    csv.writer(row).writerow(map(_cell, values))
-    return row.getvalue().encode()
+    csv.writer(row).writerow(_cell(value).replace("\0", _NUL) for value in values)
+    return row.getvalue().replace(_NUL, "\0").encode()
 
 
 def _cell(value: object) -> str:
     text = as_text(value)
     if _FORMULA.match(text) and not _NUMBER.fullmatch(text):
         text = f"'{text}"
-    return cut_for_excel(_FORMULA_WITHIN.sub(r"\1'", text))
+    return _FORMULA_WITHIN.sub(r"\1'", text)

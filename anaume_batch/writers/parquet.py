@@ -1,8 +1,12 @@
 """Writes Parquet. The user's columns keep their types, and the answer's fields nest as they do in JSON."""
 
+import datetime
+import re
 import types
 import typing
 from collections.abc import Iterable
+from contextlib import suppress
+from itertools import zip_longest
 from typing import IO, Any
 
 import pyarrow
@@ -11,13 +15,21 @@ from pydantic import BaseModel
 
 from anaume.api.tasks import ANSWERS
 from anaume_batch.options import Options
-from anaume_batch.readers.records import Record
+from anaume_batch.readers.records import ExactFloat, Record, TypedCell
 from anaume_batch.writers.base import Json, WholeFileWriter
 from anaume_batch.writers.cells import as_text
 
 _ROW_GROUP_BYTES = 32 << 20
 _TEXT, _WHOLE, _REAL = pyarrow.string(), pyarrow.int64(), pyarrow.float64()
-_SCALARS = {bool: pyarrow.bool_(), int: _WHOLE, float: _REAL, str: _TEXT}
+_DAY, _MOMENT = pyarrow.date32(), pyarrow.timestamp("ms")
+_SCALARS = {
+    bool: pyarrow.bool_(),
+    int: _WHOLE,
+    float: _REAL,
+    str: _TEXT,
+    datetime.datetime: _MOMENT,
+    datetime.date: _DAY,
+}
 
 
 class ParquetWriter(WholeFileWriter):
@@ -26,14 +38,17 @@ class ParquetWriter(WholeFileWriter):
         self._fields = {field.name: field.type for field in _arrow_type(ANSWERS[options.task])}
         self._types: dict[str, set[Any]] = {}
         self._has_long_integers: set[str] = set()
+        self._metadata: dict[str, Any] = {}
 
     def scan(self, records: Iterable[Record]) -> None:
         super().scan(records := list(records))
         for record in records:
             for name, value in record.fields.items():
                 if record.arrow_row:
-                    self._types.setdefault(name, set()).add(record.arrow_row[0].schema.field(name).type)
-                elif value is not None:
+                    field = record.arrow_row[0].schema.field(name)
+                    self._types.setdefault(name, set()).add(field.type)
+                    self._metadata[name] = field.metadata  # It says what a type means, as for pandas's periods.
+                elif (value := _typed(value)) is not None:
                     self._types.setdefault(name, set()).add(_type_of(value))
                 if isinstance(value, int) and abs(value) > 2**53:
                     self._has_long_integers.add(name)
@@ -47,7 +62,9 @@ class ParquetWriter(WholeFileWriter):
     def _build(self, file: IO[bytes], parts: Iterable[list[tuple[Record, Json]]]) -> None:
         theirs = {name: self._column_type(name) for name in self._columns}
         ours = [(self._fields | {"line": _WHOLE}).get(name, _TEXT) for name in self._own_names()]
-        schema = pyarrow.schema(zip(map(as_text, self._names()), [*theirs.values(), *ours], strict=True))
+        metadata = [self._metadata.get(name) if self._types.get(name) == {theirs[name]} else None for name in theirs]
+        described = zip_longest(self._names(), [*theirs.values(), *ours], metadata)
+        schema = pyarrow.schema(pyarrow.field(as_text(name), kind, metadata=more) for name, kind, more in described)
         group, size = [], 0
         with pyarrow.parquet.ParquetWriter(file, schema) as writer:
             for part in parts:
@@ -66,11 +83,29 @@ class ParquetWriter(WholeFileWriter):
         found = self._types.get(name, set()) - {pyarrow.null()}
         if found == {_WHOLE, _REAL} and name not in self._has_long_integers:
             return _REAL
+        if found == {_DAY, _MOMENT}:
+            return _MOMENT if name not in self._metadata else _TEXT
         return found.pop() if len(found) == 1 else _TEXT
+
+
+def _typed(value: object, kind: Any = None) -> object:
+    """A workbook's cell as a number, a boolean or a date. A code with zeros in front, or a time, stays text."""
+    if not isinstance(value, TypedCell):
+        return value
+    if not value.is_date:
+        is_plain = isinstance(value.value, bool) or re.fullmatch(r"-?(0|[1-9]\d*)(\.\d+)?", value)
+        return value.value if is_plain and value.value is not None else value or None
+    with suppress(ValueError):
+        if "-" in value:
+            moment = datetime.datetime.fromisoformat(value)
+            return moment if ":" in value or kind == _MOMENT else moment.date()
+    return value
 
 
 def _type_of(value: object) -> Any:
     if isinstance(value, int) and not -(2**63) <= value < 2**63:
+        return _TEXT
+    if isinstance(value, ExactFloat) and not value.fits_a_float:
         return _TEXT
     return next((kind for python, kind in _SCALARS.items() if isinstance(value, python)), _TEXT)
 
@@ -89,7 +124,9 @@ def _column(records: list[Record], name: str, kind: Any) -> Any:
 
 
 def _array(values: Iterable[object], kind: Any) -> Any:
-    return pyarrow.array([None if each is None else as_text(each) if kind == _TEXT else each for each in values], kind)
+    if kind != _TEXT:
+        return pyarrow.array([_typed(each, kind) for each in values], kind)
+    return pyarrow.array([None if each is None else as_text(each) for each in values], kind)
 
 
 def _arrow_type(annotation: Any) -> Any:

@@ -35,7 +35,7 @@ def cells_of(path):
 
 
 @pytest.mark.parametrize("date_1904", [False, True])
-def test_cells_are_read_as_their_user_saw_them_and_written_back_as_they_were(batch, tmp_path, date_1904):
+def test_cells_are_read_as_values_and_written_back_as_they_were(batch, tmp_path, date_1904):
     rows = [
         ["Text"],
         ["調査票", None, (DAY, "yyyy/m/d")],
@@ -50,13 +50,13 @@ def test_cells_are_read_as_their_user_saw_them_and_written_back_as_they_were(bat
     log = batch(source, tmp_path / "out.jsonl", code=4).stderr
     assert "the sheet '回答' is read, and ['表紙'] left out, and the header is on row 4" in log
     first, second, third = read_lines(tmp_path / "out.jsonl")
-    own = {"ID": "007", "受付日": "2024/1/5", "Text": TEXT, "Top K": "2件", "done": "TRUE"}
+    own = {"ID": "007", "受付日": "2024-01-05", "Text": TEXT, "Top K": "2", "done": "TRUE"}
     assert (first["line"], first["input"], len(first["labels"])) == (
         5,
         own | {"column_7": "a_x1920_note\r\nto the right"},
         2,
     )
-    assert (second["input"]["ID"], second["input"]["受付日"], len(second["labels"])) == ("007", "R6.1.5", 5)
+    assert (second["input"]["ID"], second["input"]["受付日"], len(second["labels"])) == ("007", "2024-01-05", 5)
     assert (third["line"], third["input"]["ID"], third["error"]) == (8, "4901234567890", "'text' is blank.")
     batch(source, tmp_path / "out.xlsx", code=4)
     one, two, three = cells_of(tmp_path / "out.xlsx")
@@ -105,12 +105,6 @@ def test_a_formula_gives_its_saved_result_or_an_error(batch, tmp_path):
     )
     frame.to_excel(tmp_path / "zero.xlsx", index=False, engine="xlsxwriter")
     assert "A2 has a formula that gave 0" in batch(tmp_path / "zero.xlsx", "-", "--task", "score", code=4).stderr
-
-
-def test_a_number_that_its_format_does_not_suit_is_kept(batch, tmp_path):
-    rows = [["text", "day", "price"], [TEXT, (20240105, "yyyy/m/d"), (1234.5, 44)]]
-    (record,) = parse_lines(batch(workbook(tmp_path / "in.xlsx", {"a": rows}), "-").stdout)
-    assert record["input"] == {"text": TEXT, "day": "20240105", "price": "1,234.50"}
 
 
 def test_a_partitioned_dataset_keeps_its_columns_categories_and_far_dates(batch, tmp_path):

@@ -237,7 +237,7 @@ BAD_JSON = {
     '{"text": "雨が[MASK]': ("unreadable_record", "not valid JSON"),
     '["雨が[MASK]"]': ("unreadable_record", "must be a JSON object"),
     '{"text": "[MASK]", "text": "a"}': ("unreadable_record", "occurs twice"),
-    '{"text": "[MASK]", "x": Infinity}': ("unreadable_record", "Infinity"),
+    '{"text": "[MASK]", "top_k": Infinity}': ("invalid_request", "top_k"),
     '{"text": "[MASK]", "x": ' + "[" * 200 + "]" * 200 + "}": ("unreadable_record", "nested"),
     '{"x": ' + "[" * 100_000: ("unreadable_record", "nested"),
     '{"x": ' + "9" * 5000 + "}": ("unreadable_record", "too large"),
