@@ -101,6 +101,10 @@ class Manifest(BaseModel):
     notice: str | None = None
     """What callers must do for this model to answer well."""
     verification: Verification | None = None
+    pins: dict[str, str] = {}
+    """The commit that each Hub name stood for, and the numbered URI that an MLflow URI did."""
+    fingerprint: str | None = None
+    """Of what it was traced from, so the same on every machine. Bundles from 0.2.0 and earlier have none."""
     files: dict[str, str] = {}
     checksum: str = ""
     """Of the rest of the manifest, and so of every file."""
@@ -109,10 +113,22 @@ class Manifest(BaseModel):
     def label(self) -> str:
         return str(ModelId(self.name, self.version))
 
+    @property
+    def identity(self) -> str:
+        """Bundles that share it give the same answers, but for rounding."""
+        return self.fingerprint or self.checksum
+
+
+class TracedModel(NamedTuple):
+    """What it takes to find a bundle again, or to trace its like."""
+
+    identity: str
+    pins: dict[str, str]
+
 
 def write_manifest(folder: Path, manifest: Manifest) -> None:
     """Completes the bundle in `folder`, recording the hash of every file, and of the manifest itself."""
-    files = {path.name: _sha256(path) for path in sorted(folder.iterdir()) if path.name != MANIFEST_FILE}
+    files = {path.name: sha256_of(path) for path in sorted(folder.iterdir()) if path.name != MANIFEST_FILE}
     content = manifest.model_dump(mode="json") | {"files": files}
     content["checksum"] = _checksum(content)
     (folder / MANIFEST_FILE).write_text(json.dumps(content, indent=2, ensure_ascii=False) + "\n", "utf-8")
@@ -146,7 +162,7 @@ def read_manifest(folder: Path, check_files: bool = True) -> Manifest:
         raise BundleError(f"{path} has a '{field}' that this anaume does not know. Upgrade anaume.") from None
     for name, expected in manifest.files.items() if check_files else ():
         try:
-            found = _sha256(folder / name)
+            found = sha256_of(folder / name)
         except OSError as error:
             raise _damaged(folder / name, f"cannot be read ({error.strerror})") from None
         if found != expected:
@@ -163,7 +179,7 @@ def _checksum(content: dict[str, Any]) -> str:
     return hashlib.sha256(json.dumps(covered, sort_keys=True).encode()).hexdigest()
 
 
-def _sha256(path: Path) -> str:
+def sha256_of(path: Path) -> str:
     digest = hashlib.sha256()
     with path.open("rb") as file:
         while chunk := file.read(1 << 20):

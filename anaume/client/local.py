@@ -31,6 +31,7 @@ def load(
     calibration: str | os.PathLike[str] | None = None,
     max_tokens: int | None = None,
     mecab_dictionary: Dictionary | None = None,
+    force: bool = False,
 ) -> "LocalModel":
     """Opens a bundle or a store. A Hub name or a checkpoint is traced first, once, into ANAUME_HOME.
 
@@ -51,6 +52,7 @@ def load(
             calibration=Path(calibration) if calibration else None,
             max_tokens=None if max_tokens is None else int(max_tokens),
             dictionary=mecab_dictionary,
+            replace=force,
         )
         folder = held.enter_context(servable(os.fspath(source), options, settings.device))
         engine = held.enter_context(closing(EmbeddedEngine(folder, settings)))

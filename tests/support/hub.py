@@ -4,10 +4,13 @@ import hashlib
 import json
 import re
 import threading
+from collections import defaultdict
 from contextlib import contextmanager
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from types import SimpleNamespace
 from urllib.parse import urlsplit
+
+_CALL = re.compile(r"(?:/api/models)?/([^/]+/[^/]+)(?:/(revision|tree|commits|resolve)/([^/]+)/?(.*))?")
 
 
 def _digest(content):
@@ -16,21 +19,31 @@ def _digest(content):
 
 @contextmanager
 def local_hub(home):
-    """It has one model, owner/model, whose `checkpoint` the test may change. `env` points a process at it."""
-    hub = SimpleNamespace(checkpoint=None)
+    """`publish` makes a checkpoint a model's newest commit, and `env` points a process at this Hub."""
+    history = defaultdict(dict)
+
+    def publish(name, commit, checkpoint):
+        history[name][commit] = {file.name: file.read_bytes() for file in checkpoint.iterdir()}
+
+    hub = SimpleNamespace(publish=publish)
 
     class Handler(BaseHTTPRequestHandler):
         def do_GET(self):
-            files = {file.name: file.read_bytes() for file in sorted(hub.checkpoint.iterdir())}
-            commit, path = _digest(b"".join(files.values())), urlsplit(self.path).path
-            if re.fullmatch("/api/models/owner/model(/revision/.+)?", path):
-                siblings = [{"rfilename": name} for name in files]
-                body = json.dumps({"id": "owner/model", "sha": commit, "siblings": siblings}).encode()
-            elif path.startswith("/api/models/owner/model/tree/"):
-                tree = [{"type": "file", "path": name, "size": len(f), "oid": _digest(f)} for name, f in files.items()]
-                body = json.dumps(tree).encode()
-            elif not path.startswith("/owner/model/resolve/") or (body := files.get(path.rpartition("/")[2])) is None:
+            name, call, revision, file = _CALL.fullmatch(urlsplit(self.path).path).groups()
+            commits = history[name]
+            commit = next(reversed(commits), None) if revision in (None, "main") else revision
+            if (files := commits.get(commit)) is None or (call == "resolve" and file not in files):
                 return self.send_error(404)
+            if call == "resolve":
+                body = files[file]
+            elif call == "tree":
+                tree = [{"type": "file", "path": path, "size": len(f), "oid": _digest(f)} for path, f in files.items()]
+                body = json.dumps(tree).encode()
+            elif call == "commits":
+                details = {"authors": [], "date": "2024-01-01T00:00:00.000Z", "title": "", "message": ""}
+                body = json.dumps([{"id": each, **details} for each in commits]).encode()
+            else:
+                body = json.dumps({"id": name, "sha": commit, "siblings": [{"rfilename": f} for f in files]}).encode()
             self.send_response(200)
             for name, value in {"content-length": len(body), "etag": _digest(body), "x-repo-commit": commit}.items():
                 self.send_header(name, str(value))

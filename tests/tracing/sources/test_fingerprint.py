@@ -1,0 +1,29 @@
+"""What makes two bundles the same model to a job."""
+
+import itertools
+import shutil
+
+from anaume.bundle.manifest import read_manifest
+from tests.support.checkpoints import edit_json
+from tracing.trace import TraceOptions, trace
+
+
+def test_it_follows_the_model_and_not_the_machine(bundle, checkpoint, tmp_path, monkeypatch):
+    source, numbers = shutil.copytree(checkpoint("bert"), tmp_path / "bert"), itertools.count()
+
+    def traced(**options):
+        return trace(str(source), tmp_path / str(next(numbers)), TraceOptions(**options)).fingerprint
+
+    monkeypatch.setattr("tracing.trace.version", lambda name: "99.0")
+    (source / "notes.txt").touch()
+    found = [traced(target="torchscript")]
+    assert found == [read_manifest(bundle("bert")).identity]
+
+    found += [traced(max_tokens=32), traced(version="2")]
+    content = bytearray((weights := source / "model.safetensors").read_bytes())
+    content[-4] ^= 1  # Far too little for any probe to show.
+    weights.write_bytes(content)
+    found.append(traced())
+    edit_json(source / "config.json", layer_norm_eps=1e-6)
+    found.append(traced())
+    assert len(set(found)) == len(found)
