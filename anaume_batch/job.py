@@ -8,16 +8,18 @@ from contextlib import closing
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from anaume.bundle.manifest import TracedModel
 from anaume.extras import needs_extra
 from anaume.settings import StoreSettings
-from anaume_batch.models import checksum_of, is_store
+from anaume_batch.format_1 import Format1
+from anaume_batch.models import checksum_of, is_store, model_of
 from anaume_batch.options import Options
 from anaume_batch.progress import Progress
 from anaume_batch.readers.fields import note_on_missing_flag
-from anaume_batch.readers.inputs import InputFile, find_input_files
+from anaume_batch.readers.inputs import find_input_files
 from anaume_batch.readers.lines import checked_encoding
 from anaume_batch.readers.parts import InputIndex, split_into_parts
-from anaume_batch.resume import Identity, JobFolder
+from anaume_batch.resume import Identity, JobFolder, model_begun
 from anaume_batch.runners.worker import WorkerConfig, answer_locally
 from anaume_batch.storage import StoragePath, parse_path
 from anaume_batch.writers.base import Writer
@@ -46,6 +48,11 @@ class JobSummary:
         return text + (f"\nThe first bad record is at {self.errors.first_bad}" if self.errors.bad else "")
 
 
+def model_to_resume(output: str) -> TracedModel | None:
+    destination = _destination(output)
+    return model_begun(destination) if destination else None
+
+
 def run_job(
     input_: str, output: str, model: Path, options: Options, settings: StoreSettings, force: bool, ray: str | None
 ) -> JobSummary:
@@ -56,20 +63,19 @@ def run_job(
     config = WorkerConfig(
         model.absolute(), checksum_of(model, settings), settings, options, writer_for(output, options)
     )
-    destination = None if output == "-" else parse_path(output)
-    if destination and destination.is_local:
-        destination = StoragePath(str(Path(destination.path).resolve()))  # Replace a link's destination, not the link.
+    destination, traced = _destination(output), model_of(model, settings)
     with tempfile.TemporaryDirectory(prefix="anaume-") as scratch:
         # This comes before the progress bar, because the user may be typing the input on the same terminal.
-        files = find_input_files(input_, options, destination, Path(scratch))
-        sink = JobFolder(destination, force) if destination else StandardOutput()
+        index = InputIndex(find_input_files(input_, options, destination, Path(scratch)), options)
+        format_1 = Format1(index, config.writer, config.checksum)
+        sink = JobFolder(destination, force, traced.pins, format_1) if destination else StandardOutput()
         with progress.shown():
             progress.start("Reading the input")
-            index = _scan(files, options, config.writer, progress)
+            _scan(index, config.writer, progress)
             records, header = sum(index.sizes), config.writer.header()
             identity = Identity(
                 input=index.digest(),
-                model=config.checksum,
+                model=traced.identity,
                 options=options.stored(),
                 header=hashlib.sha256(header).hexdigest(),
             )
@@ -77,6 +83,11 @@ def run_job(
                 if sink.finished:
                     return JobSummary(output, records, records, sink.finished, time.monotonic() - started)
                 earlier = sum(size for number, size in enumerate(index.sizes) if number in sink.saved)
+                if isinstance(sink, JobFolder) and sink.outdated:
+                    progress.say(
+                        f"Answering {sink.outdated:,} of the saved parts again, because an earlier version of anaume "
+                        "may have read or answered their records otherwise."
+                    )
                 if earlier:
                     progress.say(f"Resuming: {earlier:,} of {records:,} records are done.")
                 if earlier < records:
@@ -91,10 +102,18 @@ def run_job(
     )
 
 
-def _scan(files: list[InputFile], options: Options, writer: Writer, progress: Progress) -> InputIndex:
+def _destination(output: str) -> StoragePath | None:
+    if output == "-":
+        return None
+    path = parse_path(output)
+    # Replace a link's destination, not the link.
+    return StoragePath(str(Path(path.path).resolve())) if path.is_local else path
+
+
+def _scan(index: InputIndex, writer: Writer, progress: Progress) -> None:
+    files, options, is_noted = index.files, index.options, False
     for note in filter(None, (file.note for file in files)):
         progress.say(note)
-    index, is_noted = InputIndex(files, options), False
     for part in split_into_parts(files, options):
         index.add(part)
         writer.scan(part.records)
@@ -102,7 +121,6 @@ def _scan(files: list[InputFile], options: Options, writer: Writer, progress: Pr
             progress.say(hint)
             is_noted = True
         progress.advance(len(part.records))
-    return index
 
 
 def _answer(

@@ -3,9 +3,10 @@
 import hashlib
 import json
 import os
+from collections.abc import Callable
 from pathlib import Path
 
-from anaume.bundle.manifest import MANIFEST_FILE, read_manifest
+from anaume.bundle.manifest import MANIFEST_FILE, Manifest, TracedModel, read_manifest
 from anaume.bundle.store import Store
 from anaume.settings import StoreSettings
 
@@ -15,12 +16,23 @@ def is_store(folder: Path) -> bool:
 
 
 def checksum_of(folder: Path, settings: StoreSettings) -> str:
+    """Of these very files, which all the workers of one run must have."""
+    return _digest(folder, settings, lambda manifest: manifest.checksum)
+
+
+def model_of(folder: Path, settings: StoreSettings) -> TracedModel:
+    """What a later run must have, which another trace of the same model has too."""
+    pins = {} if is_store(folder) else read_manifest(folder, check_files=False).pins
+    return TracedModel(_digest(folder, settings, lambda manifest: manifest.identity), pins)
+
+
+def _digest(folder: Path, settings: StoreSettings, of_bundle: Callable[[Manifest], str]) -> str:
     """For a store, it covers every version, and all that decides which one a name means."""
     if not is_store(folder):
-        return read_manifest(folder, check_files=False).checksum
+        return of_bundle(read_manifest(folder, check_files=False))
     store = Store(folder)
     versions = [
-        (each.id, read_manifest(each.folder, check_files=False).checksum, store.read_default(each.id.name))
+        (each.id, of_bundle(read_manifest(each.folder, check_files=False)), store.read_default(each.id.name))
         for each in store.scan()
     ]
     return hashlib.sha256(json.dumps([settings.default_model, versions]).encode()).hexdigest()

@@ -14,12 +14,14 @@ from typing import Any
 
 from pydantic import BaseModel
 
+from anaume.bundle.manifest import TracedModel
 from anaume.files import DRAFT_PREFIX
 from anaume_batch.errors import RESUME_HINT, BatchError, io_errors
+from anaume_batch.format_1 import Format1
 from anaume_batch.storage import StoragePath
 from anaume_batch.writers.results import AnsweredPart, ErrorCount
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 _JOB_FILE = "job.json"
 _START_OVER = "pass --force to start over."
 
@@ -49,17 +51,44 @@ class JobFile(BaseModel):
     id: str
     """Starts each part's name, so that parts saved by a concurrent run with other options are ignored."""
     identity: Identity
+    pins: dict[str, str] = {}
+    """The bundle's, with which a machine that lacks it can trace the same model."""
     receipt: OutputSummary | None = None
     """Set once every part has been joined."""
+
+
+def model_begun(output: StoragePath) -> TracedModel | None:
+    """The model that has answered some or all of this output's records."""
+    folder = _folder_of(output)
+    # JobFolder reports what is wrong with the folder.
+    with suppress(OSError, ValueError), folder.child(_JOB_FILE).reading() as file:
+        job = JobFile.model_validate_json(file.read())
+        if _has_work(job, folder.files(), output):
+            return TracedModel(job.identity.model, job.pins)
+    return None
+
+
+def _folder_of(output: StoragePath) -> StoragePath:
+    return output.sibling(f".{output.name}.anaume")
+
+
+def _parts_of(job: JobFile, names: list[str]) -> dict[int, str]:
+    return {int(match[1]): name for name in names if (match := re.fullmatch(rf"{job.id}-(\d+)\.part", name))}
+
+
+def _has_work(job: JobFile, names: list[str], output: StoragePath) -> bool:
+    return bool(_parts_of(job, names) or (job.receipt and output.kind() != "missing"))
 
 
 class JobFolder:
     """Writes every file atomically, so the job can be killed at any moment."""
 
-    def __init__(self, output: StoragePath, force: bool) -> None:
-        self._output, self._force = output, force
-        self._folder = output.sibling(f".{output.name}.anaume")
+    def __init__(self, output: StoragePath, force: bool, pins: dict[str, str], format_1: Format1) -> None:
+        self._output, self._force, self._pins, self._format_1 = output, force, pins, format_1
+        self._folder = _folder_of(output)
         self.saved: set[int] = set()
+        self.outdated = 0
+        """How many parts from an earlier version of anaume must be answered again."""
         self.finished: OutputSummary | None = None
         """Set if an earlier run wrote the whole output."""
         with io_errors(f"write {output}"):
@@ -87,7 +116,10 @@ class JobFolder:
         summary, digest = OutputSummary(), hashlib.sha256()
 
         def contents() -> Iterator[bytes]:
-            for part in map(self._load, range(parts)):
+            for number in range(parts):
+                if not (part := self._load(number)):
+                    (path := self._part(number)).remove()
+                    raise BatchError(f"{path} is damaged or gone, and will be made again. {RESUME_HINT}")
                 summary.add(part)
                 yield part.content
 
@@ -108,26 +140,57 @@ class JobFolder:
     def _resume_or_start(self, identity: Identity) -> None:
         names = self._folder.files() if self._folder.kind() == "directory" else []
         job = self._read_job() if _JOB_FILE in names else None
-        pattern = rf"{job.id}-(\d+)\.part" if job else "$^"
-        saved = {int(match[1]): name for name in names if (match := re.fullmatch(pattern, name))}
-        if job and job.identity == identity:
+        saved = _parts_of(job, names) if job else {}
+        receipt = job.receipt if job and not self._force else None
+        is_finished = bool(receipt and self._output_digest() == receipt.sha256)
+        if job and self._is_same(job, identity, is_finished):
             self._job = job
-            if job.receipt and not self._force and self._output_digest() == job.receipt.sha256:
-                self.finished, saved = job.receipt, {}
+            if is_finished:
+                self.finished, saved = receipt, {}
             else:
                 self._check_may_write()
+                if job.format_version == 1:
+                    saved = self._upgrade(identity, saved)
         else:
-            if job and not self._force and (saved or (job.receipt and self._output.kind() != "missing")):
-                state = "was written" if job.receipt else "was started"
-                raise BatchError(
-                    f"{self._output} {state} with a different {job.identity.differences(identity)}. "
-                    f"Go back to that, choose another output, or {_START_OVER}"
-                )
+            if job and not self._force and _has_work(job, names, self._output):
+                raise self._refusal(job, identity)
             self._check_may_write()
-            self._job, saved = JobFile(id=os.urandom(4).hex(), identity=identity), {}
+            self._job, saved = JobFile(id=os.urandom(4).hex(), identity=identity, pins=self._pins), {}
             self._write_job()
         self.saved = set(saved)
         self._clear(keep=set(saved.values()))
+
+    def _is_same(self, job: JobFile, identity: Identity, is_finished: bool) -> bool:
+        theirs = job.identity
+        if job.format_version > 1:
+            return theirs == identity
+        if theirs.options != identity.options or theirs.model != self._format_1.checksum:
+            return False
+        # In doubt, an unfinished job can answer every record again. A finished one would have to replace its output.
+        return theirs.input == identity.input or (not is_finished and self._format_1.may_have_read_otherwise())
+
+    def _upgrade(self, identity: Identity, saved: dict[int, str]) -> dict[int, str]:
+        """Brings a job of format 1 to this one, and returns the parts that it keeps."""
+        theirs, kept = self._job.identity, {}
+        if theirs.input == identity.input:
+            sound = self._format_1.sound_parts(saved, self._load, theirs.header == identity.header)
+            kept = {number: saved[number] for number in sound}
+        self.outdated = len(saved) - len(kept)
+        self._clear(keep=set(kept.values()))  # First, so that a kill cannot leave the others under the new job.json.
+        self._job = JobFile(id=self._job.id, identity=identity, pins=self._pins)
+        self._write_job()
+        return kept
+
+    def _refusal(self, job: JobFile, identity: Identity) -> BatchError:
+        if job.format_version == 1 and self._is_same(job, identity, is_finished=False):
+            return BatchError(
+                f"{self._output} is complete, but cannot be matched to this input: either that has changed, or the "
+                "earlier anaume that wrote it read some values otherwise. Keep it, or pass --force to write it again."
+            )
+        return BatchError(
+            f"{self._output} was {'written' if job.receipt else 'started'} with a different "
+            f"{job.identity.differences(identity)}. Go back to that, choose another output, or {_START_OVER}"
+        )
 
     def _check_may_write(self) -> None:
         if not self._force and self._output.kind() != "missing":
@@ -155,15 +218,14 @@ class JobFolder:
     def _part(self, number: int) -> StoragePath:
         return self._folder.child(f"{self._job.id}-{number:08}.part")
 
-    def _load(self, number: int) -> AnsweredPart:
-        path = self._part(number)
-        with suppress(FileNotFoundError, ValueError, LookupError, TypeError), path.reading() as file:
+    def _load(self, number: int) -> AnsweredPart | None:
+        """None if it is damaged or gone."""
+        with suppress(FileNotFoundError, ValueError, LookupError, TypeError), self._part(number).reading() as file:
             first, _, content = file.read().partition(b"\n")
             head = json.loads(first)
             if head["sha256"] == hashlib.sha256(content).hexdigest():
                 return AnsweredPart(number, content, int(head["bad"]), head["first_bad"])
-        path.remove()
-        raise BatchError(f"{path} is damaged or gone, and will be made again. {RESUME_HINT}")
+        return None
 
     def _clear(self, keep: set[str]) -> None:
         """Removes the other parts, and the drafts that a killed run left. Earlier releases named drafts *.tmp."""

@@ -91,7 +91,7 @@ def batch(
         from tracing.cache import servable
 
         with needs_extra("onnx", "'anaume batch'"):
-            from anaume_batch.job import run_job
+            from anaume_batch.job import model_to_resume, run_job
 
         defaults = flags.given(
             top_k=5 if top_k is None and task == "fill" else top_k,
@@ -108,7 +108,7 @@ def batch(
             text_column = "texts" if task == "rank" else "text"
         options = Options(format_, encoding, text_column, task, defaults, sheet)
         settings = load_settings(StoreSettings)
-        with servable(model, tracing, settings.device) as folder:
+        with servable(model, tracing, settings.device, None if force else model_to_resume(output)) as folder:
             summary = run_job(input_, output, folder, options, settings, force, ray)
     except _Stopped as stop:
         hint = "" if output == "-" else f" {RESUME_HINT}"

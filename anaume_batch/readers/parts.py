@@ -10,7 +10,7 @@ from anaume_batch.readers.costs import cost_of, is_costly
 from anaume_batch.readers.inputs import InputFile, read_records
 from anaume_batch.readers.records import Record, compact_json
 
-# These sizes and the digest are part of the stored format. Changing them would stop saved jobs from resuming correctly.
+# These sizes and the digest are part of the stored format. A change needs a new version of it, and a migration.
 _PART_RECORDS, _PART_CHARS = 500, 200_000
 # For the costly tasks: about a minute's work for BERT-base on two cores.
 _PART_TOKENS = 60_000

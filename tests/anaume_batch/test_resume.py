@@ -8,6 +8,7 @@ from pathlib import Path
 
 import pytest
 
+from anaume.bundle.manifest import read_manifest
 from anaume.files import DRAFT_PREFIX
 from anaume_batch.resume import FORMAT_VERSION
 from tests.anaume_batch.jobs import (
@@ -22,6 +23,8 @@ from tests.anaume_batch.jobs import (
     saved_parts,
     wait_for,
 )
+from tests.support.cache import NEW, OLD
+from tests.support.hub import local_hub
 
 
 def test_a_job_killed_at_random_points_gives_what_an_unbroken_one_does(batch, model, unbroken, tmp_path):
@@ -85,6 +88,25 @@ def test_it_will_not_resume_against_another_input_model_or_option(batch, bundle,
     assert "Earlier runs did 500." in batch(source, output, code=4).stderr
     assert_same(read_lines(output), unbroken(600)[1])
     assert "written with a different input." in batch(edited, output, code=1).stderr
+
+
+def test_a_job_begun_by_name_resumes_on_another_machine_after_the_hub_has_moved_on(
+    batch, checkpoint, unbroken, tmp_path
+):
+    source, output, flags = unbroken(600)[0], tmp_path / "out.jsonl", ("--model", "owner/model", "--precision", "int8")
+
+    def machine(name):
+        return {"ANAUME_HOME": str(tmp_path / name), "HF_HUB_CACHE": str(tmp_path / name / "hub")}
+
+    with local_hub(tmp_path / "hub") as hub:
+        hub.publish("owner/model", OLD, checkpoint("bert"))
+        env = hub.env | machine("first") | killed_at_change(tmp_path / "patch", 3)
+        batch(source, output, *flags, env=env, code=-signal.SIGKILL)
+        hub.publish("owner/model", NEW, checkpoint("electra"))
+        env = hub.env | machine("second") | {"ANAUME_THREADS": "1", "ATEN_CPU_CAPABILITY": "default"}
+        assert "Earlier runs did 500." in batch(source, output, *flags, env=env, code=4).stderr
+    traced = tmp_path.glob("*/bundles/*/*/manifest.json")
+    assert [read_manifest(path.parent).revision for path in traced] == [OLD, OLD]
 
 
 def test_force_starts_over_only_if_it_must(batch, half_done, tmp_path):
