@@ -103,7 +103,8 @@ def rank(
     from anaume_cli.answers import print_ranking
 
     if texts == ["-"]:
-        texts = [line.rstrip("\r") for line in _read_standard_input()[1].split("\n") if line.strip()]
+        # An empty line is an empty text, or each later text would get the wrong index and prior.
+        texts = [line.rstrip("\r") for line in _read_standard_input()[1].removesuffix("\n").split("\n")]
     options = flags.given(
         priors=prior or None, weight=weight, per_token=per_token, method=method, context=context, model=model
     )

@@ -1,11 +1,12 @@
 """The rank task's request and answer."""
 
+import math
 from typing import Annotated, Any, Literal
 
-from pydantic import BaseModel, BeforeValidator, Field, model_validator
+from pydantic import BaseModel, BeforeValidator, Field, WithJsonSchema, model_validator
 
 from anaume import limits
-from anaume.api.requests import Amount, Number, Request, check_text
+from anaume.api.requests import Amount, Logarithm, Request, check_characters
 from anaume.api.score import Context, Method
 from anaume.errors import InvalidRequest, LimitExceeded
 
@@ -21,8 +22,8 @@ def _text_list(texts: Any) -> Any:
     if (chars := sum(map(len, texts))) > limits.MAX_TEXT_CHARS:
         raise LimitExceeded(f"'texts' has {chars:,} characters in all; the limit is {limits.MAX_TEXT_CHARS:,}.")
     for index, text in enumerate(texts):
-        check_text(text, f"'texts' entry {index}")
-    check_text("\n".join(texts)[: limits.MAX_TEXT_CHARS], "'texts'")  # For their growth under NFKC together.
+        check_characters(text, f"'texts' entry {index}")
+    check_characters("\n".join(texts)[: limits.MAX_TEXT_CHARS], "'texts'")  # For their growth under NFKC together.
     return texts
 
 
@@ -33,7 +34,9 @@ class RankRequest(Request):
     texts: Annotated[list[str], BeforeValidator(_text_list)] = Field(
         json_schema_extra={"minItems": 1, "maxItems": limits.MAX_RANKED_TEXTS}
     )
-    priors: list[Number] | None = Field(None, description="Your own score for each text, as a log. By default, 0.")
+    priors: list[Logarithm] | None = Field(
+        None, description='Your own score for each text, as a log. It may be `"-Infinity"`. By default, 0.'
+    )
     weight: Amount = Field(1, description="How much the model counts beside the priors.")
     per_token: bool = Field(False, description="Divide each log-probability by its number of tokens first.")
     method: Method = "original"
@@ -52,12 +55,20 @@ class RankRequest(Request):
         return self
 
 
+# JSON has no infinity, so minus infinity travels as null.
+Total = Annotated[
+    float,
+    BeforeValidator(lambda total: -math.inf if total is None else total),
+    WithJsonSchema({"type": ["number", "null"]}),
+]
+
+
 class Ranked(BaseModel):
     index: int = Field(description="Its place in `texts`.")
     text: str
-    log_probability: float = Field(description="The same as the score task gives.")
-    total: float = Field(description="The prior, plus `weight` times the log-probability.")
-    unknown: bool | None = Field(default=None, description="True if part of it was scored as the unknown token.")
+    log_probability: float = Field(description="As the score task gives it, if the model can read any of the text.")
+    total: Total = Field(description="The prior, plus `weight` times the log-probability. Null for minus infinity.")
+    unknown: bool | None = Field(default=None, description="True if it has characters that the model cannot read.")
 
 
 class RankAnswer(BaseModel):

@@ -21,12 +21,16 @@ def not_boolean(value: Any) -> Any:
 
 def check_text(text: str, name: str) -> None:
     """`name` is what the errors call it."""
+    check_characters(text, name)
+    if not text.strip():
+        raise InvalidRequest(f"{name} is blank.")
+
+
+def check_characters(text: str, name: str) -> None:
     if len(text) > limits.MAX_TEXT_CHARS:
         raise LimitExceeded(f"{name} has {len(text):,} characters; the limit is {limits.MAX_TEXT_CHARS:,}.")
     if lone := SURROGATE.search(text):
         raise InvalidRequest(f"{name} has a lone surrogate at character {lone.start()}; send whole characters.")
-    if not text.strip():
-        raise InvalidRequest(f"{name} is blank.")
     if len(text) > limits.MAX_COMBINING_RUN:
         # Normalization sorts each run of combining marks in quadratic time.
         marks = "".join(c for c in set(text) if unicodedata.combining(unicodedata.normalize("NFKD", c)[0]))
@@ -63,8 +67,8 @@ TopK = Annotated[
     BeforeValidator(not_boolean),
     AfterValidator(_top_k_limit),
 ]
-# The bounds keep sums and products finite, since JSON has no infinity.
-Number = Annotated[float, Field(ge=-1e15, le=1e15), BeforeValidator(_number)]
+# The upper bounds keep sums and products finite. The log of an impossible event is minus infinity.
+Logarithm = Annotated[float, Field(le=1e15), BeforeValidator(_number)]
 Amount = Annotated[float, Field(ge=0, le=1e15), BeforeValidator(_number)]
 
 

@@ -36,7 +36,9 @@ class ScoredToken(BaseModel):
     start: int
     end: int
     log_probability: float = Field(description="The natural log of its probability while it is hidden.")
-    unknown: bool | None = Field(default=None, description="True if it was scored as the unknown token.")
+    unknown: bool | None = Field(
+        default=None, description="True if it stands for characters that the model cannot read."
+    )
     candidates: list[Alternative] | None = Field(default=None, description="With `top_k`: the best in its place.")
 
 

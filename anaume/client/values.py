@@ -1,6 +1,7 @@
 """Turns a caller's values into JSON. It knows NumPy, pandas and Arrow by their methods, and imports none of them."""
 
 import json
+import math
 import numbers
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
@@ -69,4 +70,6 @@ def _plain(value: Any) -> Any:
             value = getattr(value, method)()
     if type(value).__name__ in ("NAType", "NaTType") or (isinstance(value, numbers.Real) and value != value):
         return None
+    if isinstance(value, float) and value == -math.inf:  # It is a valid prior, and JSON has no such number.
+        return "-Infinity"
     return [*map(_plain, value)] if isinstance(value, Iterable) and not isinstance(value, str | bytes) else value

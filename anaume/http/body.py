@@ -2,9 +2,10 @@
 
 import asyncio
 import json
+import math
 import re
 from collections.abc import Mapping
-from typing import Any, NoReturn
+from typing import Any
 
 from starlette.requests import ClientDisconnect, Request
 
@@ -83,7 +84,7 @@ def decode_json(body: bytes, headers: Mapping[str, str]) -> Any:
         raise UnreadableBody('The body is empty; send JSON, such as {"text": "空は[MASK]。"}.')
     _check_structure(text)
     try:
-        return json.loads(text, parse_constant=_refuse_constant, object_pairs_hook=unique_fields)
+        return json.loads(text, parse_constant=_constant, object_pairs_hook=unique_fields)
     except json.JSONDecodeError as error:
         raise UnreadableBody(f"The body is not valid JSON: {error}.") from None
     except ValueError:
@@ -144,5 +145,7 @@ def _check_structure(text: str) -> None:
             raise LimitExceeded(too_many)
 
 
-def _refuse_constant(name: str) -> NoReturn:
+def _constant(name: str) -> float:
+    if name == "-Infinity":  # Python writes the log of zero this way, and it is a valid prior.
+        return -math.inf
     raise UnreadableBody(f"The body is not valid JSON: {name} is not a JSON number.")

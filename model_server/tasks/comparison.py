@@ -8,7 +8,7 @@ from typing import NamedTuple
 from model_server.model import Model
 from model_server.scheduling.packing import Pass
 from model_server.tasks.base import Results
-from model_server.tasks.scoring import ScoredText, in_steps
+from model_server.tasks.scoring import ScoredText, guess, in_steps
 
 # How many tokens are read on each side of a scored token. A fixed number keeps the cost linear in a text's length.
 CONTEXT = 24
@@ -24,7 +24,7 @@ _HIRAGANA = re.compile("[\u3041-\u309f]")
 class _Spelling:
     def __init__(self, model: Model, text: str) -> None:
         tokenizer = model.tokenizer
-        self.scored = ScoredText.of(model, text, "original", CONTEXT)
+        self.scored = ScoredText(model, text, "original", CONTEXT)
         self.tokens = [
             (piece.id, text[piece.start : piece.end] if tokenizer.is_unknown(piece, text) else "")
             for piece in self.scored.pieces
@@ -51,9 +51,7 @@ def compare(model: Model, old_text: str, new_text: str) -> Comparison | None:
     # One likely token stands for every unknown word, so its score says nothing of the spelling that it hides.
     if not (old_range or new_range) or any(new.tokens[index][1] for index in new_range):
         return None
-    # For the same reason, each unknown character of the old spelling counts as a guess among the whole vocabulary.
-    unknown_chars = sum(len(old.tokens[index][1]) for index in old_range)
-    head_start = unknown_chars * math.log(model.manifest.vocabulary_size)
+    head_start = (sum(new.scored.unknown_chars) - sum(old.scored.unknown_chars)) * guess(model)
     new_passes = _passes(new, new_range)
     ordinary = math.inf if _changes_hiragana(old_text, new_text) else _ORDINARY_SURPRISE * max(1, len(new_passes))
     return Comparison(_passes(old, old_range), new_passes, head_start, ordinary)

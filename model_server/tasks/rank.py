@@ -5,11 +5,10 @@ from collections.abc import Generator, Mapping
 from typing import Any
 
 from anaume.api.rank import RankAnswer, Ranked, RankRequest
-from anaume.errors import InvalidRequest
 from model_server.model import Model
 from model_server.scheduling.packing import Pass
 from model_server.tasks.base import Results, StepwiseTask
-from model_server.tasks.scoring import ScoredText, in_steps
+from model_server.tasks.scoring import ScoredText, guess, in_steps
 
 # About how many characters of JSON an entry takes without its text.
 _ENTRY_CHARS = 100
@@ -22,36 +21,40 @@ class RankTask(StepwiseTask):
     def __init__(self, model: Model, request: RankRequest, as_pipeline: bool) -> None:
         self._model, self._request = model, request
         self._texts = {
-            text: ScoredText.of(model, text, request.method, request.context) for text in dict.fromkeys(request.texts)
+            text: ScoredText(model, text, request.method, request.context) for text in dict.fromkeys(request.texts)
         }
-        for index, text in enumerate(request.texts):
-            if not self._texts[text].pieces:  # With nothing to score, it would come first.
-                raise InvalidRequest(f"'texts' entry {index} has only characters that the model does not read.")
         self.tokens = sum(each.tokens_to_read for each in self._texts.values())
         self.answer_chars = request.chars + _ENTRY_CHARS * len(request.texts)
 
     @staticmethod
     def chars_to_tokenize(request: Mapping[str, Any]) -> int:
         texts = request.get("texts")
-        return sum(len(text) for text in texts if isinstance(text, str)) if isinstance(texts, list) else 0
+        return sum(max(1, len(text)) for text in texts if isinstance(text, str)) if isinstance(texts, list) else 0
 
     def run(self) -> Generator[list[Pass], Results, RankAnswer]:
-        request, tokenizer = self._request, self._model.tokenizer
+        request, texts = self._request, self._texts.values()
         scores = yield from in_steps(
-            ((each, index), each.hiding(index)) for each in self._texts.values() for index in range(len(each.pieces))
+            ((each, index), each.hiding(index)) for each in texts for index in range(len(each.pieces))
         )
-        ranking = []
-        for index, text in enumerate(request.texts):
-            pieces = (each := self._texts[text]).pieces
-            value = math.fsum(float(scores[each, place].named[0]) for place in range(len(pieces)))
-            counted = value / len(pieces) if request.per_token else value
-            ranking.append(
-                Ranked(
-                    index=index,
-                    text=text,
-                    log_probability=value,
-                    total=(request.priors[index] if request.priors else 0) + request.weight * counted,
-                    unknown=any(tokenizer.is_unknown(piece, text) for piece in pieces) or None,
-                )
+        sums = {
+            each: math.fsum(each.log_probability(index, scores[each, index]) for index in range(len(each.pieces)))
+            for each in texts
+        }
+        counted = {each: value / max(1, each.length) if request.per_token else value for each, value in sums.items()}
+        sums, counted = self._unreadable_last(sums), self._unreadable_last(counted)
+        ranking = [
+            Ranked(
+                index=index,
+                text=text,
+                log_probability=sums[each := self._texts[text]],
+                total=(request.priors[index] if request.priors else 0) + request.weight * counted[each],
+                unknown=any(each.unknown_chars) or bool(text.strip() and not each.is_readable) or None,
             )
+            for index, text in enumerate(request.texts)
+        ]
         return RankAnswer(ranking=sorted(ranking, key=lambda entry: -entry.total), model=str(self._model.id))
+
+    def _unreadable_last(self, values: Mapping[ScoredText, float]) -> dict[ScoredText, float]:
+        """A text with nothing to read would win by being short. It goes a guess below the worst that can be read."""
+        highest = min((value for each, value in values.items() if each.is_readable), default=0) + guess(self._model)
+        return {each: value if each.is_readable else min(value, highest) for each, value in values.items()}

@@ -4,16 +4,18 @@ import math
 from collections.abc import Generator
 
 from anaume.api.score import Alternative, ScoreAnswer, ScoredToken, ScoreRequest
+from anaume.errors import InvalidRequest
 from model_server.backends.base import Scores
 from model_server.model import Model
 from model_server.scheduling.packing import Pass
 from model_server.tasks import beams
 from model_server.tasks.base import Results, StepwiseTask
 from model_server.tasks.scoring import ScoredText, in_steps
-from model_server.text.pieces import Piece
 
 # About how many characters of JSON a token and a candidate take.
 _TOKEN_CHARS, _CANDIDATE_CHARS = 80, 70
+# A float holds no higher power of e.
+_GREATEST_POWER = 709
 
 
 class ScoreTask(StepwiseTask):
@@ -22,25 +24,27 @@ class ScoreTask(StepwiseTask):
 
     def __init__(self, model: Model, request: ScoreRequest, as_pipeline: bool) -> None:
         self._model, self._request = model, request
-        self._text = ScoredText.of(model, request.text, request.method, request.context)
+        self._text = ScoredText(model, request.text, request.method, request.context)
+        if not self._text.is_readable and not any(self._text.unknown_chars):  # Its score would be perfect.
+            raise InvalidRequest("'text' has only characters that the model does not read.")
         self.tokens = self._text.tokens_to_read
         self.answer_chars = len(self._text.pieces) * (_TOKEN_CHARS + (request.top_k or 0) * _CANDIDATE_CHARS)
 
     def run(self) -> Generator[list[Pass], Results, ScoreAnswer]:
         pieces, top_k = self._text.pieces, self._request.top_k or 0
         scores = yield from in_steps((index, self._text.hiding(index, top_k)) for index in range(len(pieces)))
-        tokens = [self._token(piece, scores.pop(index)) for index, piece in enumerate(pieces)]
+        tokens = [self._token(index, scores.pop(index)) for index in range(len(pieces))]
         total = math.fsum(token.log_probability for token in tokens)
         return ScoreAnswer(
             log_probability=total,
-            perplexity=math.exp(-total / max(1, len(tokens))),
+            perplexity=math.exp(min(-total / self._text.length, _GREATEST_POWER)),
             tokens=tokens,
             model=str(self._model.id),
             truncated=self._text.is_truncated,
         )
 
-    def _token(self, piece: Piece, scores: Scores) -> ScoredToken:
-        tokenizer = self._model.tokenizer
+    def _token(self, index: int, scores: Scores) -> ScoredToken:
+        tokenizer, piece = self._model.tokenizer, self._text.pieces[index]
         candidates = [
             Alternative(score=math.exp(value), token=token, token_str=tokenizer.labels[token])
             for token, value in beams.best(scores)
@@ -49,7 +53,7 @@ class ScoreTask(StepwiseTask):
             token=tokenizer.spelling(piece.id),
             start=piece.start,
             end=piece.end,
-            log_probability=float(scores.named[0]),
-            unknown=tokenizer.is_unknown(piece, self._request.text) or None,
+            log_probability=self._text.log_probability(index, scores),
+            unknown=bool(self._text.unknown_chars[index]) or None,
             candidates=candidates or None,
         )

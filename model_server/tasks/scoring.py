@@ -1,6 +1,7 @@
 """The passes that score a text's own tokens, one hidden at a time. The score, rank and correct tasks share them."""
 
-from collections.abc import Generator, Iterable, Sequence
+import math
+from collections.abc import Generator, Iterable
 from itertools import accumulate, chain
 from typing import TypeVar
 
@@ -10,26 +11,44 @@ from model_server.backends.base import Scores
 from model_server.model import Model
 from model_server.scheduling.packing import Pass
 from model_server.tasks.base import STEP_TOKENS, Results
-from model_server.text.pieces import Piece
 
 K = TypeVar("K")
+
+
+def guess(model: Model) -> float:
+    """The log-probability of a blind guess among the whole vocabulary, which each unknown character is charged.
+
+    One likely token stands for every unknown word, so its own score says nothing of the characters that it hides.
+    """
+    return -math.log(model.manifest.vocabulary_size)
 
 
 class ScoredText:
     """A tokenized text. Its passes are made on demand, since together they grow with the square of its length."""
 
-    def __init__(self, model: Model, words: Sequence[Sequence[Piece]], context: int | None) -> None:
-        """While a token is scored, the later tokens of its word are hidden too."""
-        self._spec, self._context, self._width = model.tokenizer.spec, context, model.manifest.max_tokens - 2
+    def __init__(self, model: Model, text: str, method: str, context: int | None) -> None:
+        tokenizer, self._guess = model.tokenizer, guess(model)
+        self._spec, self._context, self._width = tokenizer.spec, context, model.manifest.max_tokens - 2
+        # While a token is scored, the later tokens of its word are hidden too.
+        words = tokenizer.words(text) if method == "word-l2r" else [[piece] for piece in tokenizer.split(text)]
         self.pieces = list(chain.from_iterable(words))
         self._ids = [piece.id for piece in self.pieces]
         self._word_ends = [end for word, end in zip(words, accumulate(map(len, words)), strict=True) for _ in word]
+        self.unknown_chars = tokenizer.unknown_chars(self.pieces, text)
+        """For each token, how many characters it hides from the model."""
+        self.is_readable = any(
+            tokenizer.written(piece.id).strip() and not tokenizer.is_unknown(piece, text) for piece in self.pieces
+        )
+        """Whether the model reads anything but spaces and unknown tokens."""
 
-    @classmethod
-    def of(cls, model: Model, text: str, method: str, context: int | None) -> "ScoredText":
-        tokenizer = model.tokenizer
-        words = tokenizer.words(text) if method == "word-l2r" else [[piece] for piece in tokenizer.split(text)]
-        return cls(model, words, context)
+    @property
+    def length(self) -> int:
+        """The number of tokens, where each unknown character counts as one."""
+        return sum(max(1, count) for count in self.unknown_chars)
+
+    def log_probability(self, index: int, scores: Scores) -> float:
+        """A token's, from the scores of the pass that hides it."""
+        return float(scores.named[0]) + self.unknown_chars[index] * self._guess
 
     @property
     def tokens_to_read(self) -> int:

@@ -3,7 +3,9 @@
 import json
 import os
 import re
-from collections.abc import Callable
+import unicodedata
+from bisect import bisect_right
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 import tokenizers
@@ -61,6 +63,24 @@ class Tokenizer:
     def is_unknown(self, piece: Piece, text: str) -> bool:
         """Whether it stands for characters that the vocabulary lacks. Any other special token was typed as it is."""
         return piece.id in self.spec.special_ids and text[piece.start : piece.end] != self.spelling(piece.id)
+
+    def unknown_chars(self, pieces: Sequence[Piece], text: str) -> list[int]:
+        """For each of a text's tokens, how many characters it hides from the model.
+
+        Those are an unknown token's own, and any unreadable ones before it that the tokenizer dropped.
+        """
+        counts = [piece.end - piece.start if self.is_unknown(piece, text) else 0 for piece in pieces]
+        if pieces and (dropped := set(filter(self._is_lost, set(text)))):
+            ends = [piece.end for piece in pieces]
+            for place in (place for place, character in enumerate(text) if character in dropped):
+                piece = pieces[index := min(bisect_right(ends, place), len(pieces) - 1)]
+                counts[index] += not (self.is_unknown(piece, text) and piece.start <= place < piece.end)
+        return counts
+
+    def _is_lost(self, character: str) -> bool:
+        """BERT drops U+FFFD, which marks damaged text, and private-use characters, which stand for rare kanji."""
+        is_suspect = character == "\ufffd" or unicodedata.category(character) in ("Co", "Cn")
+        return is_suspect and not any(self.written(piece.id) for piece in self.split(character))
 
     def find(self, spelling: str) -> int | None:
         token_id: int | None = self._library.token_to_id(spelling)

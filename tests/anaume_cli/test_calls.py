@@ -67,7 +67,8 @@ def test_score_and_rank_show_the_services_figures(call, spellings):
     assert f"Log-probability {answer['log_probability']:.3f}, perplexity" in table
     assert re.search(rf"𠮷 \(unknown\) +{answer['tokens'][-1]['log_probability']:.3f} +█.* \d+\.\d%", table)
     ranking = call("rank", "-", input="\r\n\r\n".join(spellings))
-    assert re.findall(r"(\d) +-[\d.]+ +-[\d.]+ +(\S+)", ranking) == [("1", spellings[1]), ("0", spellings[0])]
+    assert re.findall(r"(\d) +-[\d.]+ +-[\d.]+ +(\S+)", ranking) == [("2", spellings[1]), ("0", spellings[0])]
+    assert re.findall(r"(?m)^ +(\d) ", ranking) == ["2", "0", "1"]  # The empty line is a text too.
     assert "[bold]雨" in call("rank", "[bold]雨")
 
 

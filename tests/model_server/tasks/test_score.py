@@ -6,6 +6,8 @@ import math
 import pytest
 
 import anaume
+from anaume.bundle.manifest import read_manifest
+from anaume.errors import InvalidRequest
 from tests.support.checkpoints import KINDS, MAX_TOKENS, SENTENCES
 from tests.support.engine import ask
 from tests.support.reference import token_scores
@@ -18,8 +20,20 @@ def score(text, **options):
     return {"task": "score", "text": text, **options}
 
 
+def rank(*texts, **options):
+    return {"task": "rank", "texts": list(texts), **options}
+
+
+def guess(bundle):
+    return -math.log(read_manifest(bundle).vocabulary_size)
+
+
 def values(answer):
     return [token["log_probability"] for token in answer["tokens"]]
+
+
+def unknown_chars(answer):
+    return [token["end"] - token["start"] if token.get("unknown") else 0 for token in answer["tokens"]]
 
 
 @pytest.mark.parametrize(("kind", "target"), [*((kind, "onnx") for kind in KINDS), ("bert", "torchscript")])
@@ -28,9 +42,12 @@ def test_each_token_equals_brute_force_by_both_methods(bundle, checkpoint, kind,
     answers = ask(bundle(kind, target), [score(text, method=method) for text, method in cases])
     for (text, method), answer in zip(cases, answers, strict=True):
         theirs = token_scores(checkpoint(kind), text, by_word=method == "word-l2r")
+        counts = unknown_chars(answer)
+        theirs = [value + count * guess(bundle(kind, target)) for value, count in zip(theirs, counts, strict=True)]
         assert values(answer) == pytest.approx(theirs, abs=1e-3), (text, method)
         assert answer["log_probability"] == pytest.approx(sum(values(answer)))
-        assert answer["perplexity"] == pytest.approx(math.exp(-answer["log_probability"] / len(theirs)))
+        length = sum(max(1, count) for count in counts)
+        assert answer["perplexity"] == pytest.approx(math.exp(-answer["log_probability"] / length))
         assert not answer["truncated"]
     assert any(values(one) != pytest.approx(values(other), abs=1e-3) for one, other in (answers[:2], answers[2:4]))
 
@@ -57,9 +74,61 @@ def test_characters_outside_the_vocabulary_are_marked_and_never_fail(service):
         assert [each.unknown for each in client.rank(["雨𠮷", "雨"], priors=[1e6, 0]).ranking] == [True, None]
 
 
-def test_a_text_with_no_tokens_scores_zero(bundle):
-    answer = ask(bundle("bert"), score("\u200b"))
-    assert (answer["log_probability"], answer["perplexity"], answer["tokens"]) == (0, 1, [])
+@pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.parametrize("text", ["\u200b\ufffd", "\0", "\ue000"])
+def test_a_text_with_nothing_to_read_never_scores_well(bundle, kind, text):
+    try:
+        perplexity = ask(bundle(kind), score(text))["perplexity"]
+    except InvalidRequest as error:
+        assert "only characters that the model does not read" in str(error)  # noqa: PT017
+    else:
+        assert perplexity > 10
+
+
+@pytest.mark.parametrize("text", ["雨\ufffd\ufffdが", "\ue000雨が\ue001"])
+def test_a_character_that_the_tokenizer_drops_is_charged_and_marked(bundle, text):
+    whole, damaged = ask(bundle("bert"), [score("雨が"), score(text)])
+    assert damaged["log_probability"] == pytest.approx(whole["log_probability"] + 2 * guess(bundle("bert")), abs=1e-3)
+    assert damaged["tokens"][-1]["unknown"]
+
+
+def test_a_long_unknown_word_has_a_finite_perplexity(bundle):
+    size = read_manifest(bundle("bert")).vocabulary_size
+    assert size < ask(bundle("bert"), score("🙂" * 1_000))["perplexity"] < 2 * size
+
+
+@pytest.mark.parametrize("per_token", [False, True])
+@pytest.mark.parametrize("kind", ["bert", "ipadic", "xlm-roberta"])
+def test_a_text_with_nothing_to_read_wins_only_by_its_prior(bundle, kind, per_token):
+    for nothing in ("", " ", "\u200b", "\u200b\ufffd", "🙂", "🙂🙂🙂🙂"):
+        texts = [nothing, *SENTENCES[:2]]
+        plain, favoured = ask(
+            bundle(kind), [rank(*texts, per_token=per_token, priors=[prior, 0, 0]) for prior in (0, 1e4)]
+        )
+        *others, last = plain["ranking"]
+        assert (last["index"], last["text"], favoured["ranking"][0]["index"]) == (0, nothing, 0)
+        assert all(last[field] < each[field] for each in others for field in ("total", "log_probability"))
+        assert last.get("unknown", False) == bool(nothing.strip())
+
+
+def test_lists_of_only_empty_texts_are_ranked_by_their_priors(service):
+    response = service.client.post("/invocations", json=[rank("", "", priors=[-index, 0]) for index in range(1, 100)])
+    assert {answer["ranking"][0]["index"] for answer in response.json()} == {1}
+
+
+@pytest.mark.parametrize("content_type", ["application/json", "application/jsonlines"])
+@pytest.mark.parametrize("prior", ["-Infinity", '"-Infinity"', '"-inf"', "-1e999"])
+def test_a_prior_of_minus_infinity_comes_last_in_valid_json(service, prior, content_type):
+    body = f'{{"task": "rank", "texts": ["雨", "海", "山"], "priors": [{prior}, -3.4e38, -1]}}'
+    response = service.client.post("/invocations", content=body, headers={"content-type": content_type})
+    ranking = json.loads(response.text, parse_constant=pytest.fail)["ranking"]
+    assert ([each["index"] for each in ranking], ranking[2]["total"]) == ([2, 1, 0], None)
+
+
+def test_the_client_sends_and_gets_minus_infinity(service):
+    with anaume.Client(service.url) as client:
+        last = client.rank(["雨", ""], priors=[-math.inf, 0]).ranking[1]
+    assert (last.text, last.total) == ("雨", -math.inf)
 
 
 def test_candidates_are_those_of_a_fill_in_the_same_place(service):
@@ -72,7 +141,7 @@ def test_candidates_are_those_of_a_fill_in_the_same_place(service):
 
 @pytest.mark.parametrize("per_token", [False, True])
 def test_a_ranking_is_by_prior_and_weighted_score(service, checkpoint, per_token):
-    texts, priors = [*TEXTS, TEXTS[0]], [-1.5, 3, -20, 0, -1.5]
+    texts, priors = [*TEXTS[:3], "海は雨だ", TEXTS[0]], [-1.5, 3, -20, 0, -1.5]
     with anaume.Client(service.url) as client:
         ranking = client.rank(texts, priors=priors, weight=0.35, per_token=per_token).ranking
     scores = [token_scores(checkpoint("ipadic"), text) for text in texts]
@@ -97,12 +166,15 @@ def test_a_ranking_is_by_prior_and_weighted_score(service, checkpoint, per_token
         (score("雨", context=0), "'context' should be greater than or equal to 1"),
         (score("雨", span=[0, 1]), "Unknown field 'span'"),
         ({"task": "rank", "texts": "雨"}, "'texts' must be a list"),
-        ({"task": "rank", "texts": ["雨", " "]}, "'texts' entry 1 is blank"),
+        (score(" "), "'text' is blank"),
+        (score("\0"), "'text' has only characters that the model does not read"),
         ({"task": "rank", "texts": ["雨", "\ud800"]}, "'texts' entry 1 has a lone surrogate"),
         ({"task": "rank", "texts": ["雨" * 30_000] * 2}, "60,000 characters in all"),
         ({"task": "rank", "texts": ["雨"], "priors": [1, 2]}, "'priors' has 2 entries and 'texts' has 1"),
         ({"task": "rank", "texts": ["雨"], "priors": [True]}, "'priors' entry 0 must be a number"),
         ({"task": "rank", "texts": ["雨"], "priors": ["nan"]}, "'priors' entry 0 should be"),
+        ({"task": "rank", "texts": ["雨"], "priors": ["inf"]}, "'priors' entry 0 should be"),
+        ({"task": "rank", "texts": ["雨"], "weight": -math.inf}, "'weight' should be"),
         ({"task": "rank", "texts": ["雨"], "weight": 1e308}, "'weight' should be less than"),
     ],
 )
@@ -123,8 +195,3 @@ def test_json_lines_mix_tasks_and_keep_a_task_field_that_is_the_callers_own(serv
     answers = [json.loads(line) for line in response.text.splitlines()]
     assert [next(iter(each)) for each in answers] == ["log_probability", "ranking", "labels", "error"]
     assert "If it means 'context'" in answers[3]["error"]
-
-
-def test_a_text_with_nothing_to_read_cannot_be_ranked(service):
-    response = service.client.post("/invocations", json={"task": "rank", "texts": ["犬が走る。", "\0"]})
-    assert (response.status_code, "entry 1 has only characters" in response.json()["error"]) == (422, True)
