@@ -22,7 +22,8 @@ settings.load_profile("seeded")
 
 @pytest.fixture(scope="session", autouse=True)
 def _own_cache(tmp_path_factory):
-    """Otherwise tests would leave bundles in the user's cache folder."""
+    """Otherwise tests would leave bundles and default versions in the user's own folders."""
+    os.environ["XDG_STATE_HOME"] = str(tmp_path_factory.mktemp("state"))
     os.environ["ANAUME_HOME"] = str(tmp_path_factory.mktemp("home"))
 
 

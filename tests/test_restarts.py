@@ -61,7 +61,6 @@ def crash(service):
 
 
 def replace_model_server(service, how=signal.SIGKILL):
-    wait_until(lambda: "anaume is ready" in service.output)  # Until then, a death counts as a failure to start.
     (old,) = service.tier("model-server")
     old.send_signal(how)
     wait_until(lambda: not old.is_running() and listed(service) is not None)
@@ -87,18 +86,16 @@ def test_the_supervisor_brings_back_each_change(store, bundle):
 
 
 @pytest.mark.parametrize("command", ["model-server", "serve"])
-def test_a_crash_keeps_the_routing_and_a_stop_does_not(start, store, bundle, command):
+def test_a_crash_keeps_the_routing_and_a_stop_keeps_only_the_default(start, store, bundle, command):
     with start(command) as service:
         make_store(store, dict.fromkeys(["m/2", "m/3"], bundle("bert")))
-        files = sorted(store.rglob("*"))
         change(service, "load", "m:2")
         before = listed(service)
         crash(service)
     with start(command) as service:
         assert (answering(service), listed(service)) == ("m:1", before)
-    assert sorted(store.rglob("*")) == files
     with start(command) as service:
-        assert answering(service) == "m:3"
+        assert (answering(service), answering(service, "m:3")) == ("m:1", "m:3")
 
 
 def test_the_routing_outlasts_a_supervisor_that_loses_its_gateway(start, store, bundle):

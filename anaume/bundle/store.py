@@ -1,16 +1,21 @@
 """A store is a folder of `NAME/VERSION/` bundles. docs/store.md has the format."""
 
+import hashlib
 import json
 import logging
 import os
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
+
+from platformdirs import user_state_dir
 
 from anaume.bundle.manifest import MANIFEST_FILE, ModelId
 from anaume.errors import BundleError, InvalidRequest, UnknownModel
 from anaume.files import publishing
+from anaume.private_folders import private_folders, temporary_parents
 
 log = logging.getLogger(__name__)
 
@@ -89,30 +94,46 @@ class Store:
             self._inside(path)
 
     def read_default(self, name: str) -> str | None:
-        path = self.root / name / DEFAULT_FILE
-        try:
-            content = json.loads(path.read_bytes())
-            if content["format_version"] > _FORMAT_VERSION:
-                raise BundleError(f"{path} has a format version above {_FORMAT_VERSION}. Upgrade anaume, or delete it.")
-            return str(content["version"])
-        except FileNotFoundError:
-            return None
-        except (OSError, ValueError, KeyError, TypeError) as error:
-            example = json.dumps({"format_version": _FORMAT_VERSION, "version": "2"})
-            raise BundleError(f"Cannot read {path} ({error!r}). Delete it, or make it like {example}.") from None
+        stored = _read_version(self.root / name / DEFAULT_FILE)
+        return next(filter(None, map(_read_version, self._own_default_files(name, stored, create=False))), stored)
 
     def write_default(self, bundle: StoredBundle) -> bool:
-        """Returns whether the choice will outlast this process."""
+        """Returns whether the choice is in the store. If it cannot be, this user's own folder keeps it."""
         name, version = bundle.id
-        if bundle.folder != self.root.absolute() / name / version:
+        if self.id_of(bundle) != bundle.id:
             return False  # It was loaded under another name, which a restart will not know.
         try:
-            with publishing(self._inside(name) / DEFAULT_FILE) as draft:
-                draft.write_text(json.dumps({"format_version": _FORMAT_VERSION, "version": version}))
+            _write_version(self._inside(name) / DEFAULT_FILE, version)
+            is_stored = True
         except (OSError, InvalidRequest) as error:
-            log.warning("%s is the default only until a restart: %s", bundle.id, error)
-            return False
-        return True
+            log.warning("%s is the default only on this machine, as the store cannot say so: %s", bundle.id, error)
+            is_stored = False
+        with suppress(OSError, BundleError):
+            stored = _read_version(self.root / name / DEFAULT_FILE)
+            for path in self._own_default_files(name, stored, create=not is_stored):
+                if not is_stored:
+                    _write_version(path, version)
+                    break
+                path.unlink(missing_ok=True)
+        return is_stored
+
+    def hold_default(self, default: StoredBundle) -> None:
+        """Saves this as the default, unless a version that is in the store already is."""
+        name = default.id.name
+        if not ((saved := self.read_default(name)) and (self.root / name / saved).is_dir()):
+            self.write_default(default)
+
+    def id_of(self, bundle: StoredBundle) -> ModelId | None:
+        """What a fresh start would call it, if that would find it."""
+        folder = bundle.folder
+        is_found = os.path.realpath(folder.parent.parent) == os.path.realpath(self.root)
+        return ModelId(folder.parent.name, folder.name) if is_found else None
+
+    def _own_default_files(self, name: str, stored: str | None, create: bool) -> Iterator[Path]:
+        """Their name depends on the store's own choice, so that a later change to that one overrides them."""
+        key = hashlib.sha256(json.dumps([str(self.root.absolute()), name, stored]).encode()).hexdigest()[:16]
+        folders = private_folders([user_state_dir(), *temporary_parents()], create)
+        return (folder / f"default-{key}.json" for folder in folders)
 
     def _inside(self, path: str | Path) -> Path:
         """The path is checked before anything is read, so that a refusal reveals nothing outside the store."""
@@ -123,6 +144,24 @@ class Store:
         if not Path(os.path.realpath(whole)).is_relative_to(os.path.realpath(self.root)):
             raise refusal
         return whole
+
+
+def _read_version(path: Path) -> str | None:
+    try:
+        content = json.loads(path.read_bytes())
+        if content["format_version"] > _FORMAT_VERSION:
+            raise BundleError(f"{path} has a format version above {_FORMAT_VERSION}. Upgrade anaume, or delete it.")
+        return str(content["version"])
+    except FileNotFoundError:
+        return None
+    except (OSError, ValueError, KeyError, TypeError) as error:
+        example = json.dumps({"format_version": _FORMAT_VERSION, "version": "2"})
+        raise BundleError(f"Cannot read {path} ({error!r}). Delete it, or make it like {example}.") from None
+
+
+def _write_version(path: Path, version: str) -> None:
+    with publishing(path) as draft:
+        draft.write_text(json.dumps({"format_version": _FORMAT_VERSION, "version": version}))
 
 
 def _readable_in(folder: Path) -> list[Path]:

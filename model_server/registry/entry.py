@@ -17,6 +17,8 @@ class Entry:
     bundle: StoredBundle
     model: Model | None = None
     """None unless it is in memory and may be lent to requests."""
+    checksum: str | None = None
+    """That of the bundle that has been served under its name."""
     size: int = 0
     leases: "set[Lease]" = field(default_factory=set)
     used_at: float = 0
@@ -34,6 +36,7 @@ class Entry:
 
     def note_loaded(self, model: Model, size: int) -> None:
         self.model, self.size, self.used_at = model, size, time.monotonic()
+        self.checksum = model.manifest.checksum
         self.batch_failed, self.retry_seconds, self._retry_at = False, 0, 0
 
     def note_load_failed(self) -> None:

@@ -6,7 +6,7 @@ from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Sequen
 from contextlib import asynccontextmanager, suppress
 
 from anaume.api.service import StoredModel
-from anaume.bundle.manifest import ModelId
+from anaume.bundle.manifest import ModelId, read_manifest
 from anaume.bundle.store import Store, StoredBundle, version_order
 from anaume.errors import BadBundle, BundleError, Conflict, DefaultVersion, NoRoom, Unavailable, UnknownModel
 from anaume.settings import EngineSettings, StoreSettings
@@ -53,16 +53,18 @@ class Registry:
         for entry in (entries := [Entry(bundle) for bundle in bundles]):
             self._add(entry)
         for name, versions in self._entries.items():
-            saved, highest = self._store.read_default(name), self._versions(name)[-1]
+            saved, listed = self._store.read_default(name), self._versions(name)
+            earlier = [each for each in listed if not saved or _order(each) <= version_order(saved)]
+            self._default_versions[name] = chosen = versions.get(saved or "", (earlier or listed[:1])[-1])
             if saved and saved not in versions:
-                log.warning("%s has no version %s, its saved default. Using %s.", name, saved, highest.bundle.id)
-            self._default_versions[name] = versions.get(saved or "", highest)
+                log.warning("%s has no version %s, its saved default. Using %s.", name, saved, chosen.bundle.id)
         for entry in entries if self._memory.budget is None else ():
             try:
                 asyncio.run(self._load(entry))
             except BadBundle:
-                self._remove(entry)
-        if entries and not self._entries:
+                if not self._holds_back_others(entry):
+                    self._remove(entry)
+        if entries and all(entry.retry_seconds for entry in self):
             raise BundleError(f"No bundle in {self._store.root} can be served; the log has each one's fault.")
         while entries and self._default_name and not (default := self.find(None)).model:
             _check_may_load([default])
@@ -158,13 +160,17 @@ class Registry:
 
     def _versions(self, name: str) -> list[Entry]:
         """Lowest first."""
-        return sorted(self._entries.get(name, {}).values(), key=lambda entry: version_order(entry.bundle.id.version))
+        return sorted(self._entries.get(name, {}).values(), key=_order)
 
     def _fallbacks(self, entry: Entry) -> list[Entry]:
-        """Earlier versions come first, because a later one that is not the default is being held back on purpose."""
+        """The earlier versions, the latest first. A later one that is not the default is being held back on purpose."""
         versions = self._versions(entry.bundle.id.name)
-        place = versions.index(entry)
-        return versions[:place][::-1] + versions[place + 1 :]
+        return versions[: versions.index(entry)][::-1]
+
+    def _holds_back_others(self, entry: Entry) -> bool:
+        """Whether it is the default, and only later versions could take its place."""
+        name = entry.bundle.id.name
+        return self._default_versions[name] is entry and len(self._entries[name]) > 1 and not self._fallbacks(entry)
 
     def _choices(self) -> str:
         if self._store.is_multi_model:  # Each caller there may be allowed to know of its own models only.
@@ -181,7 +187,7 @@ class Registry:
     def _remove(self, entry: Entry) -> None:
         (name, version), fallbacks = entry.bundle.id, self._fallbacks(entry)
         del self._entries[name][version]
-        if not fallbacks:
+        if not self._entries[name]:
             del self._entries[name], self._default_versions[name]
         elif self._default_versions[name] is entry:
             self._default_versions[name] = fallbacks[0]
@@ -194,9 +200,8 @@ class Registry:
         if self._default_name is None:
             return False
         name, version = self._parse(self._default_name)
-        versions = [entry for entry in self._versions(name) if version in (None, entry.bundle.id.version)]
-        if versions:
-            return all(entry.retry_seconds for entry in versions)
+        if meant := self._default_versions.get(name) if version is None else self._lookup(name, version):
+            return all(entry.retry_seconds for entry in [meant, *(self._fallbacks(meant) if version is None else [])])
         # A model that was the default only for being alone at the start may be replaced by one of another name.
         return self._default_is_required or not self._entries
 
@@ -248,6 +253,12 @@ class Registry:
             listed = self._lookup(name, None if self._store.is_multi_model else bundle.id.version)
             if listed and (listed.bundle != bundle or listed.model):
                 raise Conflict(f"{listed.bundle.id} is already loaded.")
+            if listed:
+                listed.checksum = None
+            # A fresh start takes the highest version, so the present default must be on record before a trial.
+            default = self._default_versions.get(stored.name) if (stored := self._store.id_of(bundle)) else None
+            if stored and default and version_order(stored.version) > _order(default):
+                await asyncio.to_thread(self._store.hold_default, default.bundle)
             await self._load(entry := listed or Entry(bundle))
             self._add(entry)
             described = self.describe(entry)
@@ -261,7 +272,8 @@ class Registry:
 
         async def change() -> "tuple[Entry, asyncio.Task[None]]":
             entry = self.find(asked)
-            if self.describe(entry).default and self._fallbacks(entry):
+            is_default = self.describe(entry).default or self._holds_back_others(entry)
+            if is_default and len(self._entries[entry.bundle.id.name]) > 1:
                 raise DefaultVersion(f"{entry.bundle.id} is the default version; make another the default first.")
             was_default = entry is self._default()
             self._remove(entry)
@@ -296,7 +308,13 @@ class Registry:
 
     def _read(self, entry: Entry) -> Model:
         self._store.check(entry.bundle)
-        return Model.load(entry.bundle.folder, self._settings, model_id=entry.bundle.id)
+        manifest = read_manifest(folder := entry.bundle.folder)
+        if entry.checksum not in (None, manifest.checksum):
+            raise BundleError(
+                f"{folder} was replaced after it had been served, so its answers would change under the same name. "
+                "Give the new bundle a version of its own, or load it with a management call."
+            )
+        return Model.load(folder, self._settings, manifest, entry.bundle.id)
 
     async def _before_closing(self, model: Model) -> None:
         if self.before_closing:
@@ -305,6 +323,10 @@ class Registry:
     async def _save_routing(self) -> None:
         if save := self.save_routing:
             await self._saves.take(lambda: asyncio.to_thread(save, self.routing))
+
+
+def _order(entry: Entry) -> tuple[bool, list[tuple[int, str]]]:
+    return version_order(entry.bundle.id.version)
 
 
 def _check_may_load(entries: Sequence[Entry]) -> None:

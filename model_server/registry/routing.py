@@ -6,7 +6,6 @@ import json
 import logging
 import os
 import socket
-import stat
 from contextlib import suppress
 from pathlib import Path
 
@@ -14,6 +13,7 @@ from pydantic import BaseModel, Field
 
 from anaume.api.service import StoredModel
 from anaume.files import publishing
+from anaume.private_folders import private_folders, temporary_parents
 from anaume.settings import ModelServerSettings
 
 log = logging.getLogger(__name__)
@@ -89,15 +89,4 @@ class RoutingFile:
 
 
 def _private_folder() -> Path | None:
-    """A container with a read-only root can still write to /dev/shm."""
-    for parent in filter(None, (os.getenv("TMPDIR"), "/tmp", "/dev/shm")):
-        folder = Path(parent, f"anaume-{os.getuid()}").absolute()
-        with suppress(OSError):
-            folder.mkdir(0o700, exist_ok=True)
-            found = folder.lstat()
-            # Another user who could write here could choose which model answers. The group may, because
-            # Kubernetes opens a volume's folders to the pod's own group.
-            is_private = stat.S_ISDIR(found.st_mode) and found.st_uid == os.getuid() and not found.st_mode & 0o002
-            if is_private and os.access(folder, os.W_OK):
-                return folder
-    return None
+    return next(private_folders(temporary_parents(), create=True), None)

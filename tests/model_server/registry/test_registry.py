@@ -1,12 +1,15 @@
 """The registry by itself, with real bundles and no server."""
 
 import asyncio
+import errno
 import random
+import shutil
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 
 import pytest
 
+from anaume.bundle import store as store_module
 from anaume.errors import BadBundle, Conflict, DefaultVersion, NoRoom, Unavailable, UnknownModel
 from anaume.settings import ModelServerSettings
 from model_server.server import open_registry
@@ -112,6 +115,77 @@ async def test_a_version_that_fails_to_load_gives_way_to_the_one_before(opened, 
         await use(registry, "a:10")
     with pytest.raises(BadBundle, match="self-check"):
         await registry.set_default("a:10")
+
+
+@pytest.fixture(params=["writable", "read-only"])
+def either_store(request, store, monkeypatch):
+    """Permissions would not stop root, so the refusal is made here."""
+    publishing = store_module.publishing
+
+    def refusing(path):
+        if path.is_relative_to(store):
+            raise OSError(errno.EROFS, "Read-only file system")
+        return publishing(path)
+
+    if request.param == "read-only":
+        monkeypatch.setattr(store_module, "publishing", refusing)
+    return store
+
+
+@pytest.mark.anyio
+@pytest.mark.parametrize(("asked", "path"), [("b:2", None), ("b", None), ("trial:1", "b/2"), ("b:0", "b/2")])
+async def test_a_version_that_was_only_tried_is_not_the_default_after_a_restart(
+    opened, either_store, bundle, asked, path
+):
+    registry = opened(room_for=1.5)
+    make_store(either_store, {"b/2": bundle("bert")})
+    await registry.load(asked, path)
+    assert await use(opened(room_for=1.5), "b") == ["b:1"]
+
+
+@pytest.mark.anyio
+async def test_a_switch_outlasts_a_restart_until_the_store_says_otherwise(opened, either_store):
+    for version in ("1", "2"):
+        await opened(room_for=1.5).set_default(f"a:{version}")
+        assert await use(opened(room_for=1.5), "a") == [f"a:{version}"]
+    (either_store / "a/default.json").write_text('{"format_version": 1, "version": "10"}')
+    assert await use(opened(room_for=1.5), "a") == ["a:10"]
+
+
+@pytest.mark.anyio
+async def test_loading_an_earlier_version_leaves_a_new_one_free_to_become_the_default(opened, store, bundle):
+    await opened(room_for=1.5).load("a:1", None)
+    make_store(store, {"a/11": bundle("bert")})
+    assert await use(opened(room_for=1.5), "a") == ["a:11"]
+
+
+@pytest.mark.anyio
+@pytest.mark.parametrize("room_for", [None, 1.5])
+async def test_a_later_version_never_stands_in_for_the_default(opened, store, room_for):
+    await opened(room_for=1.5).set_default("a:1")
+    spoil(store / "a/1")
+    registry = opened(room_for)
+    with pytest.raises(Unavailable, match="a:1 failed to load"):
+        await use(registry, "a")
+    with pytest.raises(DefaultVersion):
+        await registry.unload("a:1")
+    with pytest.raises(Unavailable, match="a:1 failed to load"):
+        opened(room_for, default_model="a")
+    await registry.set_default("a:2")
+    shutil.rmtree(store / "a/2")
+    assert str(opened(room_for=1.5).find("a").bundle.id) == "a:1"
+
+
+@pytest.mark.anyio
+async def test_a_replaced_bundle_answers_under_the_old_name_only_when_it_is_loaded_on_purpose(opened, store, bundle):
+    registry = opened(room_for=1.5)
+    await use(registry, "b"), await use(registry, "a")
+    shutil.rmtree(store / "b/1")
+    make_store(store, {"b/1": bundle("distilbert")})
+    with pytest.raises(Unavailable, match="b:1 failed to load"):
+        await use(registry, "b")
+    await registry.load("b:1", None)
+    assert await use(registry, "b") == ["b:1"]
 
 
 def test_it_is_unhealthy_while_the_default_or_every_loaded_model_fails(opened):
