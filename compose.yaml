@@ -22,11 +22,18 @@ services:
         PIP_INDEX_URL:
     command: [gateway]
     environment:
-      ENDPOINT_URL: http://model:8000/inferences
-      ANAUME_API_KEYS:
-      ANAUME_CORS_ORIGINS:
-      LOG_LEVEL:
-      NUM_WORKER:
+      - ENDPOINT_URL=http://model:8000/inferences
+      - ANAUME_API_KEYS
+      # This gets a value only if the host sets the variable, since an empty one stops the gateway.
+      - ANAUME_KEYS_FILE${ANAUME_KEYS_FILE+=/run/secrets/keys_file}
+      - ANAUME_ADMIN_KEY
+      - ANAUME_CORS_ORIGINS
+      - ANAUME_KEEP_ALIVE
+      - ANAUME_LOG_FORMAT
+      - ANAUME_REQUEST_TIMEOUT
+      - LOG_LEVEL
+      - NUM_WORKER
+    secrets: [keys_file]
     ports:
       - ${GATEWAY_HOST:-127.0.0.1}:${GATEWAY_PORT:-8080}:8080
     depends_on:
@@ -52,9 +59,19 @@ services:
       secrets: [hf_token]
     command: [model-server, /opt/ml/model]
     environment:
+      ANAUME_ADMIN_KEY:
+      ANAUME_BATCH_TOKENS:
+      ANAUME_CACHE_SIZE:
+      ANAUME_HANG_TIMEOUT:
+      ANAUME_LOG_FORMAT:
+      ANAUME_QUEUE_TOKENS:
+      ANAUME_REPLICAS:
+      ANAUME_REQUEST_TIMEOUT:
       ANAUME_THREADS:
       LOG_LEVEL:
 
 secrets:
   hf_token:
     environment: HF_TOKEN
+  keys_file:
+    file: ${ANAUME_KEYS_FILE:-/dev/null}

@@ -1,5 +1,6 @@
 """Settings, from flags first and then the environment. docs/configuration.md describes each."""
 
+import os
 import re
 from pathlib import Path
 from typing import Annotated, Any, Literal, TypeVar
@@ -25,6 +26,7 @@ from anaume.keys_file import NamedKey, read_keys_file
 _TRANSFORM_SECONDS = 3600
 # A GPU takes about as long over a batch that is this many times larger.
 _GPU_SCALE = 8
+_KEY_VARIABLES = ("ANAUME_API_KEYS", "ANAUME_KEYS_FILE", "ANAUME_ADMIN_KEY")
 
 
 def _split(value: Any) -> Any:
@@ -78,6 +80,15 @@ class TierSettings(BaseSettings):
     @property
     def deadline_seconds(self) -> float:
         return _TRANSFORM_SECONDS if self.transform_job else self.request_timeout
+
+    @model_validator(mode="before")
+    @classmethod
+    def _no_key_is_empty(cls, given: Any) -> Any:
+        """Any other empty variable counts as unset. A secret that went missing must not open the service that way."""
+        for name, value in os.environ.items():
+            if name.upper() in _KEY_VARIABLES and not value.strip():
+                raise AnaumeError(f"Bad setting. {name}: is set but empty. Give it a value, or unset it to do without.")
+        return given
 
 
 class GatewaySettings(TierSettings):

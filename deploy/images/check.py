@@ -60,6 +60,20 @@ def check_compose(hardware: str) -> None:
     assert "hf_secret" not in json.dumps(config["services"]), config
 
 
+def check_keys() -> None:
+    """Each way to set keys reaches the gateway. An empty setting does too, so that the gateway refuses to start."""
+    names = ("ANAUME_API_KEYS", "ANAUME_KEYS_FILE", "ANAUME_ADMIN_KEY")
+    unset = compose("cpu")["services"]["gateway"]["environment"]
+    assert [unset[name] for name in names] == [None] * 3, unset
+    for value, mounted in (("keys.toml", Path("keys.toml").absolute()), ("", Path(os.devnull))):
+        config = compose("cpu", **dict.fromkeys(names, value))
+        gateway, model = config["services"]["gateway"], config["services"]["model"]
+        (secret,) = gateway["secrets"]
+        assert [gateway["environment"][name] for name in names] == [value, secret["target"], value], gateway
+        assert Path(config["secrets"][secret["source"]]["file"]) == mounted, config
+        assert model["environment"]["ANAUME_ADMIN_KEY"] == value, model
+
+
 def check_bake() -> None:
     models = {f"model-{hardware}": hardware for hardware in HARDWARE} | {"processing": "cpu"}
     sagemaker = {f"sagemaker-{hardware}": hardware for hardware in HARDWARE}
@@ -106,6 +120,7 @@ def check_push() -> None:
 if __name__ == "__main__":
     for hardware in HARDWARE:
         check_compose(hardware)
+    check_keys()
     check_bake()
     check_push()
     print("The compose files and the bake file are in order.")

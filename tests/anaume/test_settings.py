@@ -32,3 +32,17 @@ def test_a_bad_setting_is_named(monkeypatch, kind, name, value):
     monkeypatch.setenv(name, value)
     with pytest.raises(AnaumeError, match=f"Bad setting. {name}: "):
         load_settings(kind)
+
+
+@pytest.mark.parametrize("value", ["", " \n"])
+@pytest.mark.parametrize("name", ["ANAUME_API_KEYS", "ANAUME_KEYS_FILE", "ANAUME_ADMIN_KEY"])
+@pytest.mark.parametrize("kind", [GatewaySettings, ModelServerSettings])
+def test_a_key_setting_that_is_empty_stops_the_start(monkeypatch, kind, name, value):
+    monkeypatch.setenv(name, value)
+    with pytest.raises(AnaumeError, match=f"{name}: is set but empty"):
+        load_settings(kind)
+
+
+def test_any_other_empty_setting_counts_as_unset(monkeypatch):
+    monkeypatch.setenv("PORT", "")
+    assert load_settings(GatewaySettings).port == 8080
