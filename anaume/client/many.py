@@ -1,6 +1,8 @@
 """Answers any number of requests, in calls of a size that the service can take. It does no I/O of its own."""
 
 import itertools
+import json
+import re
 import time
 from collections.abc import Callable, Generator, Iterator, Mapping
 from contextlib import contextmanager
@@ -11,13 +13,14 @@ from typing import Any, NamedTuple
 from pydantic import TypeAdapter
 
 from anaume import limits
+from anaume.api.requests import parse_request
 from anaume.api.service import Info, TokenizeAnswer
-from anaume.api.tasks import ANSWERS
+from anaume.api.tasks import ANSWERS, REQUESTS
 from anaume.client.values import encoded, items_of, request_of
-from anaume.errors import ServiceError
+from anaume.errors import ApiError, ServiceError
 
 # The errors that one item can cause, or an array by being too large. Halving the array isolates both.
-_ITEM_CODES = {"invalid_request", "limit_exceeded", "body_too_large", "unknown_model", "deadline_exceeded"}
+_ITEM_CODES = {"invalid_request", "limit_exceeded", "body_too_large", "not_finite"}
 # A call's size is in estimated tokens. It grows until a call takes about this long, whatever the model and hardware.
 _CALL_SECONDS = 2
 _FIRST_SIZE, _LARGEST_SIZE = 4_096, limits.MAX_REQUEST_TOKENS // 4
@@ -38,6 +41,8 @@ Calls = Generator[Call, Any, list[Any]]
 class _Item(NamedTuple):
     body: bytes | ServiceError
     size: int
+    names_model: bool = False
+    """Whether it names a model of its own."""
 
 
 def one_call(task: str, text: object, options: Mapping[str, object]) -> Call:
@@ -53,8 +58,8 @@ def info_call() -> Call:
 
 def many_calls(task: str, requests: object, return_errors: bool, options: Mapping[str, object]) -> Calls:
     common = request_of(task, "", {name: value for name, value in options.items() if name != "progress"})
-    encoded(common)  # An option that cannot be sent is not any one item's fault.
     del common["texts" if task == "rank" else "text"]
+    _check_options(task, common)
     (given, count), size = items_of(requests), _FIRST_SIZE
     items = (_item(task, each, common) for each in given)
     outcomes: list[Any] = []
@@ -63,7 +68,7 @@ def many_calls(task: str, requests: object, return_errors: bool, options: Mappin
         bodies = [item.body for item in chunk if isinstance(item.body, bytes)]
         if len(chunk) == 1:
             outcome = (yield Call("invocations", bodies[0], _adapter(ANSWERS[task]))) if bodies else chunk[0].body
-            outcomes.append(_outcome(outcome, len(outcomes), return_errors))
+            outcomes.append(_outcome(outcome, chunk[0], len(outcomes), return_errors))
             return
         if len(bodies) == len(chunk):
             outcome = yield Call(
@@ -72,8 +77,9 @@ def many_calls(task: str, requests: object, return_errors: bool, options: Mappin
             if not isinstance(outcome, ServiceError):
                 outcomes.extend(outcome)
                 return
-            if outcome.code not in _ITEM_CODES:
-                raise outcome
+            # A smaller call may meet the deadline. If a lone item does not, the service is at fault.
+            if outcome.code != "deadline_exceeded" and not any(_may_cause(item, outcome) for item in chunk):
+                raise _of_no_item(outcome) from outcome.__cause__
         yield from answer(chunk[: len(chunk) // 2])
         yield from answer(chunk[len(chunk) // 2 :])
 
@@ -100,10 +106,29 @@ def next_step(calls: Calls, outcome: object) -> Call | list[Any]:
         return outcomes
 
 
-def _outcome(outcome: object, index: int, return_errors: bool) -> object:
+def _check_options(task: str, options: Mapping[str, object]) -> None:
+    """A bad option is not any one item's fault."""
+    fields = json.loads(encoded(options))
+    count = len(priors) if isinstance(priors := fields.get("priors"), list) else 1
+    try:
+        parse_request(REQUESTS[task], ({"texts": ["a"] * count} if task == "rank" else {"text": "a"}) | fields)
+    except ApiError as error:
+        raise ServiceError(str(error), error.status, error.code) from None
+
+
+def _of_no_item(error: ServiceError) -> ServiceError:
+    """The service names the first item that a fault of the whole call touches."""
+    return ServiceError(re.sub(r"^Array item \d+: ", "", str(error)), error.status, error.code, error.request_id)
+
+
+def _may_cause(item: _Item, error: ServiceError) -> bool:
+    return item.names_model if error.code == "unknown_model" else error.code in _ITEM_CODES
+
+
+def _outcome(outcome: object, item: _Item, index: int, return_errors: bool) -> object:
     if not isinstance(outcome, ServiceError):
         return outcome
-    if outcome.code not in _ITEM_CODES:
+    if not _may_cause(item, outcome):
         raise outcome
     if not return_errors:
         raise ServiceError(f"Array item {index}: {outcome}", outcome.status, outcome.code, outcome.request_id)
@@ -120,7 +145,8 @@ def _item(task: str, given: object, options: Mapping[str, object]) -> _Item:
     lengths = [len(text) for text in texts if isinstance(text, str)] if isinstance(texts, list) else []
     # A plain fill reads its text once. The rest read it about once for each token.
     is_plain = task == "fill" and not any(map(request.get, ("targets", "joint", "whole_word")))
-    return _Item(body, 2 + sum(length * (1 if is_plain else min(length, _PASS_TOKENS)) for length in lengths))
+    size = 2 + sum(length * (1 if is_plain else min(length, _PASS_TOKENS)) for length in lengths)
+    return _Item(body, size, request.get("model") != options.get("model"))
 
 
 def _take(items: Iterator[_Item], size: int) -> list[_Item]:

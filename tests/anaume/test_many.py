@@ -99,6 +99,25 @@ def test_a_call_that_is_too_large_is_halved_and_an_outage_keeps_what_was_done(re
 
 
 @pytest.mark.parametrize(
+    ("options", "cause"), [({"model": "typo"}, "no model 'typo'"), ({"top_k": 0}, "'top_k'"), ({"topk": 3}, "'topk'")]
+)
+@pytest.mark.parametrize("count", [1, 99])
+def test_a_bad_option_is_raised_and_blames_no_item(client, options, cause, count):
+    with pytest.raises(anaume.ServiceError, match=cause) as raised:
+        client.fill_many(TEXTS[:1] * count, return_errors=True, **options)
+    assert ("item" in str(raised.value), raised.value.answers) == (False, [])
+
+
+@pytest.mark.parametrize(("status", "code", "calls"), [(404, "unknown_model", 1), (504, "deadline_exceeded", 7)])
+def test_a_failure_of_the_whole_call_is_not_tried_item_by_item(respx_mock, status, code, calls):
+    error = {"error": "It failed.", "code": code, "request_id": ""}
+    route = respx_mock.post("http://service.test/invocations").respond(status, json=error)
+    with pytest.raises(anaume.ServiceError, match=r"^It failed") as raised:
+        anaume.Client("http://service.test").fill_many(TEXTS * 33, return_errors=True)
+    assert (raised.value.status, route.call_count) == (status, calls)
+
+
+@pytest.mark.parametrize(
     "url",
     [
         "127.0.0.1",
