@@ -135,7 +135,9 @@ class _Supervisor:
                 self._delay = _FIRST_DELAY
         else:
             self._failed_restarts += 1
-            if not self._ever_started or self._failed_restarts >= _MAX_FAILED_RESTARTS:
+            # A first start that reports an error would only report it again. One that was killed may well work.
+            is_refused = code == AnaumeError.exit_code and not self._ever_started
+            if is_refused or self._failed_restarts >= _MAX_FAILED_RESTARTS:
                 raise AnaumeError(f"The model server cannot start: it {_ending(code)}.")
         log.error("The model server %s; restarting it in %g s", _ending(code), self._delay)
         restart_at = time.monotonic() + self._delay

@@ -74,6 +74,19 @@ def test_a_dead_model_server_gives_503_and_is_restarted_with_back_off(bundle):
             assert service.client.post("/invocations", json=REQUEST).status_code == 200
 
 
+@pytest.mark.parametrize("how", [signal.SIGKILL, signal.SIGTERM])
+def test_a_model_server_that_ends_before_the_supervisor_has_seen_it_answer_is_restarted(bundle, how):
+    with serving(bundle("ipadic"), ready=None) as service:
+        (first,) = wait_until(lambda: service.tier("model-server"))
+        (supervisor := psutil.Process(service.process.pid)).suspend()
+        wait_until(lambda: any(each.status == "LISTEN" for each in first.net_connections()))
+        first.send_signal(how)
+        all_gone([first])
+        supervisor.resume()
+        service.wait_ready()
+        assert service.client.post("/invocations", json=REQUEST).status_code == 200
+
+
 def test_it_exits_when_the_model_server_cannot_start(bundle, tmp_path):
     broken = shutil.copytree(bundle("ipadic"), tmp_path / "broken")
     os.truncate(broken / "weights.bin", 100)
