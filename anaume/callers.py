@@ -1,7 +1,7 @@
 """Who a request comes from. The gateway learns it from the API key, and tells the model server."""
 
 from contextvars import ContextVar
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 
 @dataclass(frozen=True)
@@ -11,6 +11,8 @@ class Caller:
     """Its share of a busy model, relative to the other busy callers."""
     models: tuple[str, ...] | None = None
     """Each is `NAME` or `NAME:VERSION`. None allows every model."""
+    key_id: str = field(default="", compare=False)
+    """Stands for the API key that it sent. All the keys without a name belong to one caller."""
 
     def may_use(self, name: str, version: str) -> bool:
         return self.models is None or name in self.models or f"{name}:{version}" in self.models

@@ -105,6 +105,12 @@ class LimitExceeded(InvalidRequest):
     code = "limit_exceeded"
 
 
+class NotFinite(InvalidRequest):
+    """The model works, but its numbers overflow on this input. A retry would fail in the same way."""
+
+    code = "not_finite"
+
+
 class BadBundle(InvalidRequest):
     code = "bad_bundle"
 

@@ -22,7 +22,7 @@ class _Formatter(logging.Formatter):
         fields: dict[str, Any] = dict(getattr(record, "fields", {}))
         if request_id.get():
             fields["request_id"] = request_id.get()
-        if current_caller.get() is not UNNAMED:
+        if current_caller.get() != UNNAMED:
             fields["caller"] = current_caller.get().name
         trace = self.formatException(record.exc_info) if record.exc_info else ""
         moment = datetime.fromtimestamp(record.created, timezone.utc)

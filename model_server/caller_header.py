@@ -4,7 +4,7 @@ from starlette.datastructures import Headers
 from starlette.types import ASGIApp, Receive, Scope, Send
 
 from anaume.callers import current_caller
-from anaume.http.between_tiers import CALLER_HEADER, read_caller
+from anaume.http.between_tiers import CALLER_HEADER, KEY_ID_HEADER, read_caller
 
 
 class TakeCaller:
@@ -12,6 +12,7 @@ class TakeCaller:
         self._app = app
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        if scope["type"] == "http" and (header := Headers(scope=scope).get(CALLER_HEADER)):
-            current_caller.set(read_caller(header))
+        if scope["type"] == "http":
+            headers = Headers(scope=scope)
+            current_caller.set(read_caller(headers.get(CALLER_HEADER), headers.get(KEY_ID_HEADER, "")))
         await self._app(scope, receive, send)

@@ -11,6 +11,7 @@ from functools import partial
 from typing import TypeVar
 
 from anaume import limits
+from anaume.callers import Caller
 from anaume.errors import InvalidRequest, LimitExceeded
 from model_server.items import Item
 from model_server.model import Model
@@ -87,7 +88,7 @@ class Costing:
 
     async def _tasks(self, progress: Progress, models: Mapping[Item, Model]) -> list[Task]:
         reservation = progress.reservation
-        uncached = self._uncached(models) if math.isfinite(reservation.terms.deadline) else {}
+        uncached = self._uncached(models, reservation.terms.caller) if math.isfinite(reservation.terms.deadline) else {}
         sampled: dict[Item, Task] = {}
         is_large = len(uncached) > _SAMPLED_ITEMS or sum(item.chars for item in uncached) > _SAMPLED_CHARS
         if is_large and len(uncached) > 1:
@@ -120,8 +121,8 @@ class Costing:
             self._admission.check_room(model, flow)
         self._scheduler.loads.hold(reservation, flow.kind, dict.fromkeys(models, 0))
 
-    def _uncached(self, models: Mapping[Item, Model]) -> dict[Item, Model]:
-        by_key = {item.cache_key(model): item for item, model in models.items()}
+    def _uncached(self, models: Mapping[Item, Model], caller: Caller) -> dict[Item, Model]:
+        by_key = {item.cache_key(model, caller): item for item, model in models.items()}
         items = [item for key, item in by_key.items() if key not in self._cache] if self._cache.is_on else models
         return {item: models[item] for item in items}
 

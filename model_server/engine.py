@@ -1,6 +1,7 @@
 """The engine takes requests and gives answers, with no HTTP. Servers, batch jobs and `anaume verify` all call it."""
 
 import asyncio
+import logging
 import time
 from collections import ChainMap, Counter
 from collections.abc import AsyncIterator, Callable, Generator, Sequence
@@ -15,8 +16,9 @@ import anaume
 from anaume.api.requests import TokenizeRequest, check_array_length, parse_request
 from anaume.api.service import Info
 from anaume.callers import UNNAMED, Caller
-from anaume.errors import ApiError, Unavailable
+from anaume.errors import ApiError, NotFinite, Unavailable
 from anaume.settings import EngineSettings
+from model_server.backends.base import Scores
 from model_server.costing import Costing
 from model_server.items import Item, chars_to_tokenize, naming_item
 from model_server.metrics import Metrics
@@ -32,6 +34,8 @@ from model_server.scheduling.scheduler import Scheduler
 from model_server.self_check import probe_pass
 from model_server.tasks.base import Results, Task
 from model_server.text.blanks import list_tokens
+
+log = logging.getLogger(__name__)
 
 _WATCH_SECONDS = 0.25
 # Each kind of work on a character is about this many times cheaper than tokenizing it.
@@ -166,23 +170,24 @@ class Engine:
         async with self.registry.using(lambda: self._find(items, caller), is_long) as models:
             tasks = await self._costing.tasks(reservation, dict(zip(items, models, strict=True)))
             answers = await self._cache.answers(
-                [item.cache_key(each) for item, each in zip(items, models, strict=True)],
+                [item.cache_key(each, caller) for item, each in zip(items, models, strict=True)],
                 max([sum(task.tokens for task in tasks), *(each.packer.capacity for each in models)]),
-                lambda indices: self._compute({tasks[index]: models[index] for index in indices}, reservation),
+                lambda indices: self._compute({tasks[at]: (items[at], models[at]) for at in indices}, reservation),
                 self._costing.flow_of(reservation, dict(zip(tasks, models, strict=True))),
             )
             for each, count in Counter(models).items():
                 self.metrics.count_answers(each.id, count, time.monotonic() - started, reservation.queue_seconds)
         return [(task.answer_type, answer) for task, answer in zip(tasks, answers, strict=True)]
 
-    async def _compute(self, models: dict[Task, Model], reservation: Reservation) -> list[bytes]:
+    async def _compute(self, tasks: dict[Task, tuple[Item, Model]], reservation: Reservation) -> list[bytes]:
         """All the tasks take each step together, so that their passes share batches."""
+        models = {task: model for task, (_, model) in tasks.items()}
         self._costing.admit_tasks(reservation, models)
         running = {task: task.run() for task in models}
         answers: dict[Task, bytes] = {}
         results: Results | None = None
         while running:
-            passes: dict[Model, list[Pass]] = {}
+            passes: dict[Model, dict[Pass, Item]] = {}
             for task, steps in list(running.items()):
                 size = (task.answer_chars + task.held_tokens) // _WRITING_DISCOUNT + task.step_chars
                 outcome = await self._pacer.run(size, _step, steps, results)
@@ -190,10 +195,18 @@ class Engine:
                     answers[task] = outcome
                     del running[task]
                 else:
-                    passes.setdefault(models[task], []).extend(outcome)
-            results = ChainMap(*[await self.scheduler.run(reservation, *each) for each in passes.items()])
+                    passes.setdefault(models[task], {}).update(dict.fromkeys(outcome, tasks[task][0]))
+            results = ChainMap(*[await self._run(reservation, *each) for each in passes.items()])
         self.metrics.queue_seconds.observe(reservation.queue_seconds)
         return [answers[task] for task in models]
+
+    async def _run(self, reservation: Reservation, model: Model, items: dict[Pass, Item]) -> dict[Pass, list[Scores]]:
+        results = await self.scheduler.run(reservation, model, list(items))
+        for item in (item for each, item in items.items() if not results[each]):
+            log.warning("%s gave scores that are not finite for one request", model.id)
+            with naming_item(item.index):
+                raise NotFinite(f"{model.id} gives scores that are not finite for this text.")
+        return results
 
     def _find(self, items: Sequence[Item], caller: Caller) -> list[Entry]:
         entries: dict[str | None, Entry] = {}
@@ -217,6 +230,7 @@ class Engine:
     async def _watch(self, on_stuck: Callable[[], None]) -> None:
         while self.scheduler.longest_running <= 2 * self._hang_timeout:
             await asyncio.sleep(_WATCH_SECONDS)
+            self.scheduler.count_watched(_WATCH_SECONDS)
             if self.scheduler.longest_running > self._hang_timeout:
                 self.scheduler.fail_all(self._hung)
             self.scheduler.drop_late()

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from pydantic_core import to_json
 
 from anaume.api.requests import Request, parse_request
+from anaume.callers import Caller
 from anaume.errors import InvalidRequest, UnknownModel
 from model_server.model import Model
 from model_server.tasks import TASKS
@@ -39,8 +40,9 @@ class Item:
         digest = hashlib.blake2b(to_json(request, exclude={"model"}), digest_size=16).digest()
         return cls(index, task_type, request, as_pipeline, chars_to_tokenize(value), bytes([as_pipeline]) + digest)
 
-    def cache_key(self, model: Model) -> bytes:
-        return model.cache_prefix + self.digest
+    def cache_key(self, model: Model, caller: Caller) -> bytes:
+        """Each API key has its own answers, or a quick answer would tell one caller what another has sent."""
+        return model.cache_prefix + self.digest + f"{caller.name} {caller.key_id}".encode()
 
     def task(self, model: Model) -> Task:
         with naming_item(self.index):

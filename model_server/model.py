@@ -76,10 +76,14 @@ class Model:
                 ctypes.CDLL(None).malloc_trim(0)
 
     def run(self, packed: Packed) -> dict[Pass, list[Scores]]:
+        """A pass gets no scores at all if they are not finite, although those of other passes are."""
         results = self._forward(packed, self._never_offered)
-        for scores in (scores for each in results.values() for scores in each):
-            if not (np.isfinite(scores.best).all() and np.isfinite(scores.named).all()):
-                raise FloatingPointError("The backend gave scores that are not finite.")
+        spoiled = [each for each, scores in results.items() if not _are_finite(scores)]
+        if spoiled and not _are_finite(*self.scores([self_check.probe_pass(self.probes[0], plain=True)])):
+            raise FloatingPointError("The backend gives scores that are not finite, even for a probe.")
+        for each in spoiled:  # A NaN spreads through attention to the other texts in its row, so each runs alone.
+            scores = self._forward(self.packer.pack([each]), self._never_offered)[each]
+            results[each] = scores if _are_finite(scores) else []
         return results
 
     def scores(self, passes: Sequence[Pass]) -> list[list[Scores]]:
@@ -131,6 +135,10 @@ class Model:
             raise ValueError(f"The backend gave {len(scores)} scores for {len(batch.wanted)} masks.")
         remaining = iter(scores)
         return {each: [next(remaining) for _ in each.masks] for each in packed.passes}
+
+
+def _are_finite(scores: Sequence[Scores]) -> bool:
+    return all(np.isfinite(each.best).all() and np.isfinite(each.named).all() for each in scores)
 
 
 def _write_times(folder: Path) -> dict[str, tuple[int, int]]:

@@ -35,14 +35,16 @@ def keyed(bundle, tmp_path_factory):
     (folder / "keys.toml").write_text(KEYS)
     env = {
         "ANAUME_KEYS_FILE": str(folder / "keys.toml"),
-        "ANAUME_API_KEYS": "plain-key",
+        "ANAUME_API_KEYS": "plain-key,second-key",
         "ANAUME_ADMIN_KEY": ADMIN_KEY,
         "ANAUME_MANAGEMENT_PORT": str(free_port()),
+        "ANAUME_METRICS_PORT": str(free_port()),
         "ANAUME_DEFAULT_MODEL": "secret",
         "ANAUME_LOG_FORMAT": "json",
     }
     with serving(store, **env) as service:
         service.management = f"http://127.0.0.1:{env['ANAUME_MANAGEMENT_PORT']}"
+        service.metrics = f"http://127.0.0.1:{env['ANAUME_METRICS_PORT']}/metrics"
         yield service
 
 
@@ -89,7 +91,7 @@ def test_to_a_limited_key_another_model_looks_like_one_that_does_not_exist(keyed
         response = call(keyed, caller, route.replace("NAME", name), named, **{"x-request-id": "same"})
         return response.status_code, response.text.replace(name, "NAME")
 
-    assert ask("search", "secret")[0] == 200  # This also puts the answer in the cache.
+    assert ask("search", "secret")[0] == 200
     status, text = ask("partner", "secret")
     assert (status, text) == ask("partner", "nosuch")
     assert status == 404
@@ -115,3 +117,19 @@ def test_the_name_is_in_the_metrics_and_in_both_tiers_logs(keyed):
     wait_until(lambda: keyed.output.count('"named"') == 2)
     assert [json.loads(line)["caller"] for line in keyed.output.splitlines() if '"named"' in line] == ["検索"] * 2
     assert "japanese-key" not in keyed.output
+
+
+def test_no_key_gets_an_answer_that_was_cached_for_another(keyed):
+    def is_computed(caller):
+        timing = call(keyed, caller, "/invocations", {"text": "A private [MASK]."}).headers["server-timing"]
+        return "model;dur=0.00" not in timing
+
+    callers = ["search", "japanese", "plain", "second"]
+    assert [is_computed(caller) for caller in callers * 2] == [True] * 4 + [False] * 4
+
+
+def test_the_metrics_port_without_a_key_names_no_caller(keyed):
+    fill(keyed, "search")
+    wait_until(lambda: 'requests_total{caller="search"' in call(keyed, "search", "/metrics").text)
+    text = keyed.client.get(keyed.metrics).text
+    assert ("ts_inference_requests_total{" in text, "search" in text) == (True, False)

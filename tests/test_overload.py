@@ -123,15 +123,11 @@ async def test_a_burst_of_arrays_gets_right_answers_or_429(tiers, checkpoint):
             assert_same(answer, expected(checkpoint("ipadic"), request(word)["text"]))
 
 
-@pytest.mark.parametrize(
-    "fault",
-    [
-        lambda _: 1 / 0,
-        lambda output: [each._replace(best=each.best * np.nan) for each in output],
-        lambda output: output[1:],
-    ],
-    ids=["raises", "nan", "short"],
-)
+def not_finite(output):
+    return [each._replace(best=each.best * np.nan) for each in output]
+
+
+@pytest.mark.parametrize("fault", [lambda _: 1 / 0, lambda output: output[1:]], ids=["raises", "short"])
 def test_a_failing_backend_fails_only_its_own_batch(tiers, fault):
     model, gateway = tiers()
     faults = iter([fault])
@@ -143,9 +139,27 @@ def test_a_failing_backend_fails_only_its_own_batch(tiers, fault):
     assert following.result().status_code == gateway.status("/ping") == 200
 
 
-def test_health_fails_while_the_backend_does_and_returns_without_traffic(tiers):
+def test_a_text_whose_scores_are_not_finite_fails_alone(tiers):
     model, gateway = tiers()
-    model.backend.fault = lambda _: 1 / 0
+    expected, _ = gateway.post(request()).json(), gateway.post(request("鳥"))
+    poison = model.backend.batches[-1].token_ids[1]
+    # The whole batch is spoiled, as a row is when a NaN goes through attention.
+    model.backend.fault = lambda output: not_finite(output) if poison in model.backend.batches[-1].token_ids else output
+    occupy(model, gateway)
+    calls = [gateway.later(request(word)) for word in "雨鳥雨"]
+    wait_until(lambda: model.queue.held == 4 * TOKENS)
+    model.backend.open.set()
+    assert_error(calls[1].result(), 422, "not_finite", "ipadic:1")
+    assert [call.result().json() for call in calls[::2]] == [expected] * 2
+    assert max(len(batch.wanted) for batch in model.backend.batches) >= 3
+    assert_error(gateway.post([request(), request("鳥")]), 422, "not_finite", "Array item 1")
+    assert gateway.status("/ping") == 200
+
+
+@pytest.mark.parametrize("fault", [lambda _: 1 / 0, not_finite], ids=["raises", "nan"])
+def test_health_fails_while_the_backend_does_and_returns_without_traffic(tiers, fault):
+    model, gateway = tiers()
+    model.backend.fault = fault
     assert (gateway.post(request()).status_code, gateway.status("/ping")) == (500, 503)
     model.backend.fault = None
     wait_until(lambda: gateway.status("/ping") == 200)

@@ -4,7 +4,6 @@ import json
 import math
 import time
 from collections.abc import Mapping
-from dataclasses import astuple
 from functools import lru_cache
 
 from pydantic import PositiveFloat, TypeAdapter, ValidationError
@@ -20,6 +19,8 @@ PIPELINE_HEADER = "x-anaume-pipeline"
 RECORD_HEADER = "x-anaume-record"
 # A named caller. A response has the header too, which shows that the model server knows of callers' limits.
 CALLER_HEADER = "x-anaume-caller"
+# Stands for the request's API key, and does not reveal it.
+KEY_ID_HEADER = "x-anaume-key-id"
 # The gateway's timeout, and how many seconds of it are left.
 DEADLINE_HEADER = "x-anaume-deadline"
 # On a 429 that the caller's next such request would get too: the seconds of work in its way, and the request's kind.
@@ -29,15 +30,17 @@ _CALLER = TypeAdapter(tuple[str, PositiveFloat, tuple[str, ...] | None])
 _DEADLINE = TypeAdapter(tuple[PositiveFloat, float])
 
 
-@lru_cache(1024)
-def caller_headers(caller: Caller) -> Mapping[str, str]:
-    return {} if caller is UNNAMED else {CALLER_HEADER: json.dumps(astuple(caller))}
+def caller_headers(caller: Caller) -> dict[str, str]:
+    headers = {KEY_ID_HEADER: caller.key_id} if caller.key_id else {}
+    if caller != UNNAMED:
+        headers[CALLER_HEADER] = json.dumps([caller.name, caller.weight, caller.models])
+    return headers
 
 
 @lru_cache(1024)
-def read_caller(header: str) -> Caller:
+def read_caller(header: str | None, key_id: str) -> Caller:
     try:
-        return Caller(*_CALLER.validate_json(header))
+        return Caller(*_CALLER.validate_json(header), key_id) if header else Caller(UNNAMED.name, key_id=key_id)
     except ValidationError:
         raise InvalidRequest(f"The header {CALLER_HEADER} is for the gateway's use; leave it out.") from None
 

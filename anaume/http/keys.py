@@ -2,6 +2,7 @@
 
 import hashlib
 from collections.abc import Iterable
+from dataclasses import replace
 
 from pydantic import SecretStr
 from starlette.datastructures import Headers
@@ -15,10 +16,10 @@ class Keys:
     def __init__(self, keys: Iterable[SecretStr], called: str, named: Iterable[NamedKey] = ()) -> None:
         self._called = called
         # Keys are looked up by digest, so the time that a look-up takes tells nothing about any key.
-        self._callers = {
-            hashlib.sha256(key.get_secret_value().encode()).digest(): caller
-            for key, caller in [*((key, UNNAMED) for key in keys), *named]
-        }
+        self._callers: dict[bytes, Caller] = {}
+        for key, caller in [*((key, UNNAMED) for key in keys), *named]:
+            digest = hashlib.sha256(key.get_secret_value().encode()).digest()
+            self._callers[digest] = replace(caller, key_id=digest[:8].hex())
 
     def check(self, headers: Headers) -> Caller:
         scheme, _, token = headers.get("authorization", "").partition(" ")

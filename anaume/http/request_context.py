@@ -62,7 +62,7 @@ class RequestContext:
             if message["type"] == "http.response.start":
                 status = message["status"]
                 message["headers"] = [*message["headers"], (b"x-request-id", own_id.encode())]
-                if not self._is_gateway and current_caller.get() is not UNNAMED:
+                if not self._is_gateway and current_caller.get() != UNNAMED:
                     message["headers"].append((CALLER_HEADER.encode(), b"1"))
             await send(message)
 

@@ -53,6 +53,8 @@ class _RunningBatch:
     started: float
     hardware_seconds: float = 0
     """Its time, divided by the number of batches that the hardware ran or could have run beside it."""
+    watched_seconds: float = 0
+    """How long it has run while this process was awake. The clock also counts a pause, such as Ctrl-Z."""
 
     @property
     def allowance(self) -> float:
@@ -91,7 +93,12 @@ class Scheduler:
     @property
     def longest_running(self) -> float:
         """In seconds. A batch with a very long text counts for less, so that it is not taken to be stuck."""
-        return max(((time.monotonic() - batch.started) / batch.allowance for batch in self._running), default=0)
+        return max((batch.watched_seconds / batch.allowance for batch in self._running), default=0)
+
+    def count_watched(self, seconds: float) -> None:
+        """The process has been awake for this long since the last call."""
+        for batch in self._running:
+            batch.watched_seconds = min(batch.watched_seconds + seconds, time.monotonic() - batch.started)
 
     def check_room(self) -> None:
         """The call of version 0.1.0, which knew no callers and had one queue."""

@@ -1,8 +1,13 @@
 import asyncio
 import json
+import signal
+import subprocess
+import sys
+import time
 from typing import Literal
 
 import numpy as np
+import psutil
 import pytest
 from pydantic import BaseModel
 
@@ -17,6 +22,7 @@ from model_server.server import open_registry
 from model_server.tasks import TASKS
 from model_server.tasks.base import Task
 from tests.support.gated import GatedBackend
+from tests.support.services import wait_until
 from tests.support.stores import make_store
 
 pytestmark = pytest.mark.anyio
@@ -119,3 +125,43 @@ async def test_a_new_task_is_one_class_and_one_row(engine, monkeypatch):
     requests = [{"task": "first", "text": "雨が降る"}, {"text": "雨が降る", "mask_index": 1, "targets": ["雨"]}]
     first, fill = (await engine.answer(requests)).answers
     assert first.probability == pytest.approx(fill.masks[0].candidates[0].score, rel=1e-4)
+
+
+PAUSED = """
+import asyncio, os, signal, sys, threading
+from pathlib import Path
+from anaume.settings import EngineSettings
+from model_server.engine import Engine
+from model_server.model import Model
+
+settings = EngineSettings(hang_timeout=1)
+model = Model.load(Path(sys.argv[1]), settings)
+engine, run, may_finish = Engine(model, settings), model.run, threading.Event()
+
+def run_across_a_pause(packed):
+    os.kill(os.getpid(), signal.SIGSTOP)
+    may_finish.wait()
+    return run(packed)
+
+async def main():
+    async with engine.running(lambda: os._exit(70)):
+        answer = asyncio.ensure_future(engine.answer({"text": "A [MASK]."}))
+        while not engine.scheduler.longest_running:
+            await asyncio.sleep(0.01)
+        try:
+            engine.check_ready()
+        finally:
+            may_finish.set()
+        await answer
+
+model.run = run_across_a_pause
+asyncio.run(main())
+"""
+
+
+def test_a_pause_of_the_process_is_not_taken_for_a_stuck_batch(bundle):
+    with subprocess.Popen([sys.executable, "-c", PAUSED, bundle("bert")]) as process:
+        wait_until(lambda: psutil.Process(process.pid).status() == psutil.STATUS_STOPPED)
+        time.sleep(2.5)  # The pause itself, which is over twice the hang timeout.
+        process.send_signal(signal.SIGCONT)
+        assert process.wait(60) == 0

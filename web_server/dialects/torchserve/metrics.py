@@ -25,9 +25,12 @@ def create_app(scrape: Callable[[], Awaitable[bytes]]) -> FastAPI:
     async def metrics(request: Request) -> Response:
         families = list(text_string_to_metric_families((await scrape()).decode()))
         families += list(_translate(families))
-        if wanted := request.query_params.getlist("name[]"):
-            for family in families:
-                family.samples = [sample for sample in family.samples if sample.name in wanted]
+        wanted = request.query_params.getlist("name[]")
+        for family in families:
+            # This port asks for no key, so it must not say who the callers are.
+            family.samples = [
+                each for each in family.samples if "caller" not in each.labels and (not wanted or each.name in wanted)
+            ]
         kept = SimpleNamespace(collect=lambda: [family for family in families if family.samples])
         return Response(generate_latest(kept), media_type=CONTENT_TYPE_LATEST)
 
