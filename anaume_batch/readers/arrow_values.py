@@ -28,6 +28,8 @@ def _all_at_once(column: Any) -> list[object]:
         if any(abs(count or 0) > limit for count in column.cast("int64").to_pylist()):
             raise OverflowError
         column = column.cast("string")
+    elif column.type == pyarrow.time64("ns") and any((n or 0) % 1000 for n in column.cast("int64").to_pylist()):
+        raise OverflowError  # Python would drop the nanoseconds.
     return [*map(_as_json, column.to_pylist())]
 
 
@@ -52,6 +54,8 @@ def _one(column: Any) -> object:
         return str(numpy.datetime64(value.value, "D"))
     if types.is_timestamp(kind):
         return str(numpy.datetime64(value.value, kind.unit)).replace("T", " ") + ("Z" if kind.tz else "")
+    if types.is_time(kind):
+        return column.cast("string")[0].as_py()
     if types.is_temporal(kind):
         return f"{value.value} {getattr(kind, 'unit', 'ms')}"
     return _as_json(value.as_buffer().to_pybytes())  # Text that is not valid UTF-8.

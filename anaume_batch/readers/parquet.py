@@ -105,7 +105,8 @@ def _batches(table: Any) -> Iterator[Any]:
     categories = [
         (at, each.name) for at, each in enumerate(table.schema_arrow) if pyarrow.types.is_dictionary(each.type)
     ]
-    rows, size = [], 0
+    rows: list[Any] = []
+    size = 0
     for row in table.iter_batches(1, use_threads=False):
         for position, name in categories:
             row = row.set_column(position, name, row.column(position).dictionary_decode())

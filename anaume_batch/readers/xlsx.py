@@ -46,7 +46,7 @@ class StoredRow(NamedTuple):
     cells: dict[int, StoredCell]
     """By column, counting from 0. Empty cells are left out."""
     is_cut: bool
-    """Whether it is too long for a record, so that it has only the start of its values."""
+    """Whether it is too long for a record, so that it has only its start."""
 
 
 class _Element(NamedTuple):
@@ -117,7 +117,7 @@ class Workbook:
                 formula = element
             elif tag == "c" and parent == "row":
                 column = _column(attributes.get("r"), column + 1)
-                if (value := inline or value) or formula:
+                if ((value := inline or value) or formula) and size <= MAX_RECORD_CHARS:
                     place = attributes.get("r") or f"{get_column_letter(column + 1)}{number + 1}"
                     kind = attributes.get("t") or "n"
                     value = self._shared_text(value, place) if kind == "s" and value else value

@@ -83,9 +83,9 @@ class Worker:
         writer = self._config.writer
         content = b"".join(writer.row(*outcome) for outcome in outcomes)
         bad = [
-            _describe(record, error)
+            _describe(record, fault)
             for record, outcome in outcomes
-            if (error := outcome if isinstance(outcome, ApiError) else writer.loss(record, outcome))
+            if (fault := outcome if isinstance(outcome, ApiError) else writer.loss(record, outcome))
         ]
         return AnsweredPart(part.number, content, len(bad), next(iter(bad), None))
 

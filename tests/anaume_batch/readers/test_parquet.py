@@ -69,6 +69,7 @@ def test_a_value_that_python_cannot_hold_spoils_nothing(model, tmp_path):
             "never": pa.array([2**63 - 1, None], pa.timestamp("us", "Asia/Tokyo")),
             "zone": pa.array([0, None], pa.timestamp("ms", "No/Where")),
             "long": pa.array([2**62, None], pa.duration("s")),
+            "time": pa.array([1_234_567_891, None], pa.time64("ns")),
             "broken": pa.array([b"a\xff", b"b"]).view(pa.string()),
         }
     )
@@ -83,6 +84,7 @@ def test_a_value_that_python_cannot_hold_spoils_nothing(model, tmp_path):
         "never": "294247-01-10 04:00:54.775807Z",
         "zone": "1970-01-01 00:00:00.000Z",
         "long": f"{2**62} s",
+        "time": "00:00:01.234567891",
         "broken": "a\udcff",
     }
     assert (near["day"], near["map"], near["never"], near["broken"]) == ("2024-01-05", [["b", "2024-01-05"]], None, "b")
