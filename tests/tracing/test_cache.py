@@ -15,9 +15,11 @@ from anaume.bundle import manifest as manifest_module
 from anaume.bundle.manifest import TracedModel, read_manifest
 from anaume.errors import DownloadError, TraceError
 from tests.support.cache import NEW, NEW_WORDS, OLD, OLD_WORDS, quick_cache
+from tests.support.checkpoints import edit_json
 from tests.support.hub import local_hub
 from tests.support.reference import assert_same, expected
 from tests.support.services import free_port
+from tests.tracing.adapters import train
 from tracing.cache import servable
 from tracing.cache.folder import CacheFolder
 from tracing.sources.identity import is_checkpoint, state_of
@@ -89,6 +91,16 @@ def test_it_stays_on_its_commits_through_an_upgrade_until_it_is_asked_to_move(ca
     with load("owner/model", tokenizer="owner/words", force=True) as model:
         assert model.info().models[0].revision == NEW
     assert (start().pins, len(cache.traces)) == ({"owner/model": NEW, "owner/words": NEW_WORDS}, 4)
+
+
+def test_an_adapter_that_changes_is_merged_into_the_same_commit_of_its_base(cache, moved_on, checkpoint, tmp_path):
+    def train_and_start():
+        train(checkpoint("bert")).save_pretrained(adapter := tmp_path / "adapter", save_embedding_layers=False)
+        edit_json(adapter / "adapter_config.json", base_model_name_or_path="owner/model")
+        return start(str(adapter), tokenizer=None)
+
+    moved_on(train_and_start)
+    assert (train_and_start().pins, len(cache.traces)) == ({"owner/model": OLD}, 1)
 
 
 def test_a_job_gets_its_own_commit_and_leaves_the_cache_on_another(cache, moved_on):
