@@ -36,7 +36,8 @@ def _options(
         int | None, _flag("The most tokens to read at once.", "the model's limit, or 2048 for ModernBERT")
     ] = None,
     mecab_dictionary: Annotated[
-        Literal["ipadic", "unidic-lite"] | None, _flag("The dictionary that a MeCab model was trained with.")
+        Literal["ipadic", "unidic-lite"] | None,
+        _flag("The dictionary that a MeCab model was trained with, if it does not say."),
     ] = None,
     name: Annotated[str | None, _flag("The model's name.", "the source's")] = None,
     version: Annotated[str | None, _flag("The model's version.", "the source's, or 1")] = None,

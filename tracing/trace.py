@@ -27,6 +27,7 @@ from tracing.targets.native import NATIVE_SIGNATURE, write_native
 from tracing.targets.quantize import quantize
 from tracing.targets.torch_graph import write_torchscript
 from tracing.tokenizers.base import ReferenceTokenizer
+from tracing.tokenizers.fit import check_fit
 from tracing.tokenizers.tokenizer import load_tokenizer
 from tracing.verify import ask_transformers, check_runnable, serving, verify, verify_int8, verify_tokenizer
 
@@ -64,10 +65,11 @@ def trace(
         config = load_config(source, options.target)
         given = None if options.tokenizer is None else locate_tokenizer(options.tokenizer)
         tokenizer = load_tokenizer(source, given, config, options.dictionary, progress)
-        progress("Loading the weights")
-        source.fetch_weights()
+        progress(f"Loading the weights{', and merging the adapter' if source.has_adapter else ''}")
         model = load_model(source, config)
     encoder = make_encoder(model, tokenizer.positions_from_zero)
+    if given:
+        check_fit(tokenizer.library.get_vocab(), encoder.weights["words"], given.origin)
     limit = min(encoder.max_tokens, tokenizer.max_tokens)
     if options.max_tokens and options.max_tokens > limit:
         raise TraceError(f"'--max-tokens' is {options.max_tokens:,}, and {source.origin} reads at most {limit:,}.")

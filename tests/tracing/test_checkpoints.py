@@ -136,15 +136,25 @@ def test_the_first_tohoku_vocabulary_gives_ipadic(tmp_path, out):
     known |= dict(enumerate(["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]"]))
     (source / "vocab.txt").write_text("".join(f"{known.get(index, index)}\n" for index in range(32_000)))
     edit_json(source / "tokenizer_config.json", mecab_kwargs=...)
+    assert_refused(source, out, "By its vocabulary, .* trained with ipadic", dictionary="unidic-lite")
     assert trace(str(source), out, TraceOptions()).tokenizer.mecab.dictionary == "ipadic"
 
 
 @pytest.mark.parametrize("described", [True, False])
-def test_the_flag_decides_the_dictionary(source, out, described):
+def test_the_flag_gives_a_dictionary_that_the_checkpoint_does_not(source, out, described):
+    edit_json(source / "tokenizer_config.json", mecab_kwargs=...)
     if not described:
         (source / "tokenizer_config.json").unlink()
     trace(str(source), out, TraceOptions(dictionary="unidic-lite"))
     assert read_manifest(out).tokenizer.mecab.dictionary == "unidic-lite"
+
+
+def test_the_flag_cannot_contradict_the_checkpoint(source, out):
+    assert_refused(source, out, "By its tokenizer_config.json, .* trained with ipadic", dictionary="unidic-lite")
+    edit_json(source / "config.json", _name_or_path="tohoku-nlp/bert-base-japanese-v3")
+    assert trace(str(source), source / "out", TraceOptions(dictionary="ipadic")).tokenizer.mecab.dictionary == "ipadic"
+    edit_json(source / "tokenizer_config.json", mecab_kwargs=...)
+    assert_refused(source, out, "By its name, .* trained with unidic-lite", dictionary="ipadic")
 
 
 def test_flags_that_do_not_apply_are_refused(checkpoint, out):

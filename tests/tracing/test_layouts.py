@@ -8,7 +8,7 @@ import pytest
 import torch
 import transformers
 
-from tests.support.checkpoints import edit_json
+from tests.support.checkpoints import edit_json, make_checkpoint
 from tests.support.engine import ask
 from tests.support.tracing import assert_answers_as, assert_refused, offline_hub, take_weights
 from tests.tracing.layouts.write import TEXT
@@ -73,6 +73,22 @@ def test_a_tokenizer_that_is_not_the_models_is_refused(anaume, source, copy, out
     result = anaume("trace", source, "--out", out, "--tokenizer", vocabulary.parent)
     assert (result.returncode, "different checkpoints" in result.stderr) == (1, True)
     assert_refused(source, out, "'--tokenizer' takes a folder or a Hub name", tokenizer=str(vocabulary))
+
+
+def test_a_tokenizer_that_matches_only_in_size_is_refused(tmp_path, out):
+    def write_vocabulary(folder, words):
+        (folder / "vocab.txt").write_text("\n".join([*entries[: -len(words)], *words]) + "\n")
+
+    source = make_checkpoint(tmp_path / "source", "bert", extra_words=800, hidden_size=64)
+    entries, other = (source / "vocab.txt").read_text().splitlines(), shutil.copytree(source, tmp_path / "other")
+    write_vocabulary(source, [f"{mark}word{number}" for number in range(400) for mark in ("", "##")])
+    write_vocabulary(other, [f"{mark}word{number}" for mark in ("", "##") for number in range(400)])
+    weights = take_weights(source)
+    table = weights["bert.embeddings.word_embeddings.weight"]
+    table[-799::2] = table[-800::2] + 0.05 * torch.randn(400, 64)  # As training leaves "word" and "##word".
+    torch.save(weights, source / "pytorch_model.bin")
+    assert_refused(source, out, "not trained with the tokenizer of other", tokenizer=str(other))
+    trace(str(source), out, TraceOptions(tokenizer=str(source)))
 
 
 def test_torchs_old_format_with_the_old_names_and_no_decoder_bias(source, checkpoint, out):

@@ -1,17 +1,23 @@
 """Finds the Hugging Face checkpoint in a TorchServe archive. The handler is never read."""
 
-import re
 from collections import defaultdict
 from collections.abc import Callable
+from contextlib import nullcontext, suppress
 from pathlib import Path, PurePosixPath
 from typing import Any
 
 import yaml
 
 from anaume.errors import TraceError
+from tracing.sources.adapter_base import is_earlier_step, with_base
 from tracing.sources.config_files import add_defaults, read_mapping, section, text
 from tracing.sources.source import (
+    ADAPTER_CONFIG,
+    ADAPTER_FILES,
+    ADAPTER_WEIGHTS,
     HUB_NAME,
+    PICKLED,
+    SHARD,
     TOKENIZER_FILES,
     VOCABULARIES,
     WEIGHT_FILES,
@@ -26,8 +32,7 @@ from tracing.sources.weights import is_torchscript, torchscript_refused
 
 MANIFEST = PurePosixPath("MAR-INF/MANIFEST.json")
 _ROOT = PurePosixPath()
-_PICKLED = (".bin", ".pt", ".pth", ".ckpt", ".pkl")
-_SHARD = re.compile(r"-\d+-of-\d+\.")
+_USUAL_NAMES = ("model.safetensors", "pytorch_model.bin", *ADAPTER_WEIGHTS)
 # People whose handler finds its own weights give --serialized-file a dummy.
 _PLACEHOLDER_BYTES = 64 << 10
 
@@ -42,9 +47,12 @@ def read(archive: Path, scratch: Path, progress: Callable[[str], None]) -> Sourc
     model = section(read_mapping(files[MANIFEST], f"{MANIFEST} of {origin}") if MANIFEST in files else {}, "model")
     contents = _Contents(files, origin, text(model, "serializedFile"))
     for name in sorted(name for name in files if is_archive(name.name)):
-        if not contents.is_complete:
+        # Once the model is whole, another archive matters only if it holds an adapter.
+        is_needed = not contents.is_complete
+        with nullcontext() if is_needed else suppress(TraceError):
             inner = unpacker.unpack(files[name], f"{name} in {origin}")
-            contents.add({name / inner_name: path for inner_name, path in inner.items()})
+            if is_needed or any(each.name == ADAPTER_CONFIG for each in inner):
+                contents.add({name / inner_name: path for inner_name, path in inner.items()})
 
     home, weights = contents.weights()
     found = weights | matching(contents.nearest(home, _has_config, "config.json"), ["config.json"])
@@ -59,6 +67,7 @@ def read(archive: Path, scratch: Path, progress: Callable[[str], None]) -> Sourc
         name=text(model, "modelName") or None,
         version=text(model, "modelVersion") or None,
     )
+    source = with_base(source, scratch, progress)
     if isinstance(lowercase := handler.get("do_lower_case"), bool):
         add_defaults(source, "tokenizer_config.json", do_lower_case=lowercase)
     return source
@@ -84,12 +93,21 @@ class _Contents:
         return has_weights and any(map(_has_config, folders)) and any(map(_has_vocabulary, folders))
 
     def weights(self) -> tuple[PurePosixPath, Folder]:
+        """The files of the weights and of any adapter, and the folder of the one that was trained last."""
         home = _ROOT if self._serialized else self._outermost(_has_weights, "checkpoint")
+        weights = {} if home is None else self._serialized or matching(self.folders[home], WEIGHT_FILES)
+        if (adapter := self._adapter(home)) is not None:
+            return adapter, weights | matching(self.folders[adapter], ADAPTER_FILES)
         if home is None:
             raise self._no_weights()
-        if "adapter_config.json" in self.folders[home] | self.folders[_ROOT]:
-            raise TraceError(f"{self._origin} holds a PEFT adapter. Merge it into the model, and trace the result.")
-        return home, self._serialized or matching(self.folders[home], WEIGHT_FILES)
+        return home, weights
+
+    def _adapter(self, home: PurePosixPath | None) -> PurePosixPath | None:
+        if home is not None and _has_adapter(self.folders[home]):
+            return home
+        # The weights above a Trainer's steps are its result.
+        steps = [each for place, each in self.folders.items() if home in place.parents and is_earlier_step(place.name)]
+        return self._outermost(lambda folder: _has_adapter(folder) and folder not in steps, "adapter")
 
     def nearest(self, home: PurePosixPath, holds: Callable[[Folder], bool], what: str) -> Folder:
         """Beside the weights if it is there, else the only one in the archive."""
@@ -112,11 +130,11 @@ class _Contents:
         path = self.folders[_ROOT].get(name)
         if path is None or path.stat().st_size < _PLACEHOLDER_BYTES:
             return {}
-        if _SHARD.search(name) or is_torchscript(path):
+        if name in _USUAL_NAMES or SHARD.search(name) or is_torchscript(path):
             return {}
         if name.endswith(".safetensors"):
             return {"model.safetensors": path}
-        return {"pytorch_model.bin": path} if name.endswith(_PICKLED) else {}
+        return {"pytorch_model.bin": path} if name.endswith(PICKLED) else {}
 
     def _no_weights(self) -> TraceError:
         for name, path in self.folders[_ROOT].items():
@@ -142,6 +160,10 @@ def _from_root(files: Files) -> Files:
 
 def _has_weights(folder: Folder) -> bool:
     return bool(matching(folder, WEIGHT_FILES))
+
+
+def _has_adapter(folder: Folder) -> bool:
+    return ADAPTER_CONFIG in folder
 
 
 def _has_vocabulary(folder: Folder) -> bool:

@@ -1,60 +1,73 @@
-"""Reads a checkpoint's tensors straight from its files, for what `transformers` cannot tell or gets wrong."""
+"""Reads a checkpoint's tensors. No other library opens these files, so none can unpickle them or choose among them."""
 
-import pickle
+import re
 import zipfile
-from collections.abc import Collection, Iterator
-from contextlib import contextmanager
+from collections.abc import Collection
 from pathlib import Path
 
-import safetensors
+import safetensors.torch
 import torch
 
 from anaume.errors import TraceError
 from tracing.sources.config_files import read_mapping, section
-from tracing.sources.source import Source
+from tracing.sources.pickled import read_pickled
+from tracing.sources.source import SHARD
+
+Tensors = dict[str, torch.Tensor]
+
+_INDEX = ".index.json"
+# What torch.compile, DataParallel, FSDP and activation checkpointing add to the names in a module that they wrap.
+_WRAPPERS = re.compile(r"(?<![^.])(_orig_mod|module|_fsdp_wrapped_module|_checkpoint_wrapped_module)\.")
+# Git LFS leaves a pointer of about 130 bytes for a file that it did not fetch.
+_POINTER_BYTES = 256
 
 
-def read_tensors(source: Source, wanted: Collection[str] = ()) -> tuple[set[str], dict[str, torch.Tensor]]:
-    """The names of all the checkpoint's tensors, and those of the wanted tensors that it has."""
-    names: set[str] = set()
-    found: dict[str, torch.Tensor] = {}
-    for path in _files(source):
-        if is_torchscript(path):  # An old torch.load hands it to the interpreter, even with weights_only.
-            raise torchscript_refused(path.name, source.origin)
-        with reading_weights(source):
-            if path.suffix == ".safetensors":
-                with safetensors.safe_open(path, "pt") as file:
-                    names.update(held := file.keys())
-                    found |= {name: file.get_tensor(name).clone() for name in wanted if name in held}
-            else:
-                tensors = torch.load(path, map_location="cpu", weights_only=True)
-                names.update(tensors)
-                found |= {name: tensors[name].clone() for name in wanted if name in tensors}
-    return names, found
+def copies_among(files: list[Path], origin: str) -> list[Path]:
+    """The files that each stand for a whole set of weights. An index stands for its shards."""
+    whole = [path for path in files if path.suffix == ".ckpt" or not SHARD.search(path.name)]
+    if not whole:
+        raise TraceError(f"{origin} has shards of weights, but not the index.json that lists them.")
+    return [path for path in whole if _is_there(path, origin)] or whole[:1]
 
 
-def _files(source: Source) -> list[Path]:
-    """In the order of preference that `transformers` has."""
-    for name in ("model.safetensors", "pytorch_model.bin"):
-        if (source.folder / name).is_file():
-            return [source.folder / name]
-        if (index := source.folder / f"{name}.index.json").is_file():
-            shards = section(read_mapping(index, f"{index.name} of {source.origin}"), "weight_map").values()
-            return [source.folder / shard for shard in sorted(set(map(str, shards)))]
-    raise TraceError(f"{source.origin} has shards of weights, but not the index.json that lists them.")
+def _is_there(path: Path, origin: str) -> bool:
+    """transformers leaves the index behind when it saves one file in the place of shards."""
+    return any(part.is_file() and part.stat().st_size > _POINTER_BYTES for part in _parts(path, origin))
 
 
-@contextmanager
-def reading_weights(source: Source) -> Iterator[None]:
-    try:
-        yield
-    except pickle.UnpicklingError as error:
-        raise TraceError(
-            f"The weights of {source.origin} are damaged, or hold pickled code, which anaume never runs. "
-            "Save them again as plain tensors or safetensors."
-        ) from error
-    except Exception as error:  # Each weight format has exception types of its own.
-        raise TraceError(f"Cannot read the weights of {source.origin}: {error}") from error
+def _parts(path: Path, origin: str) -> list[Path]:
+    if not path.name.endswith(_INDEX):
+        return [path]
+    shards = section(read_mapping(path, f"{path.name} of {origin}"), "weight_map").values()
+    return [path.parent / name for name in sorted({Path(str(shard)).name for shard in shards})]
+
+
+def read_tensors(path: Path, origin: str) -> Tensors:
+    tensors: Tensors = {}
+    for part in _parts(path, origin):
+        if is_torchscript(part):
+            raise torchscript_refused(part.name, origin)
+        try:
+            tensors |= safetensors.torch.load_file(part) if part.suffix == ".safetensors" else read_pickled(part)
+        except Exception as error:  # Each format has exception types of its own.
+            cause = str(error).rstrip(".") or type(error).__name__
+            raise TraceError(f"Cannot read the weights in {part.name} of {origin}: {cause}.") from error
+    return {_WRAPPERS.sub("", name): tensor for name, tensor in tensors.items()}
+
+
+def prefixes_of(name: str, names: Collection[str]) -> list[str]:
+    """What comes before `name` in those that end in it, such as "model." if the model was an attribute of another."""
+    return [each.removesuffix(name) for each in names if each == name or each.endswith(f".{name}")]
+
+
+def under(prefix: str, tensors: Tensors) -> Tensors:
+    return {name.removeprefix(prefix): tensor for name, tensor in tensors.items() if name.startswith(prefix)}
+
+
+def same_tensors(first: Tensors, second: Tensors) -> bool:
+    return first.keys() == second.keys() and all(
+        torch.equal(each.float(), second[name].float()) for name, each in first.items()
+    )
 
 
 def is_torchscript(path: Path) -> bool:

@@ -39,23 +39,30 @@ def choose_dictionary(
         has_kanji_words = sum(map(bool, map(_KANJI_WORD.fullmatch, vocabulary))) > 20
         if not chosen and not (undescribed and splits_kanji and has_kanji_words):
             return None
-    if chosen:
-        return chosen
+    options = tokenizer_config.get("mecab_kwargs") or {}
     names = (source.origin, str(config.get("_name_or_path")))
     by_name = next((each for name in names for pattern, each in _TOHOKU.items() if re.fullmatch(pattern, name)), None)
+    is_first_tohoku = all(vocabulary[index : index + 1] == [word] for index, word in _FIRST_TOHOKU_WORDS.items())
+    known: Dictionary | None = by_name or ("ipadic" if is_first_tohoku else None)
+    if "mecab_dic" in options:
+        known = _DECLARED.get(options["mecab_dic"])
+    if chosen and known not in (None, chosen):
+        evidence = "tokenizer_config.json" if "mecab_dic" in options else "name" if by_name else "vocabulary"
+        raise TraceError(
+            f"By its {evidence}, {source.origin} was trained with {known}, and {chosen} would split words otherwise. "
+            f"Leave out '--mecab-dictionary'. If you did train it with {chosen}, say so in tokenizer_config.json: "
+            f""""mecab_kwargs": {{"mecab_dic": "{chosen.replace("-", "_")}"}}."""
+        )
+    if chosen:
+        return chosen
     if words is None and not by_name:
         raise TraceError(
             f"{source.origin} is Japanese, but has no tokenizer_config.json that says how to split words. "
             f"For MeCab with WordPiece: {_ASK} "
             """For BERT's own tokenizer, put {"tokenize_chinese_chars": false} in that file."""
         )
-    options = tokenizer_config.get("mecab_kwargs") or {}
     if options.get("mecab_option") or options.get("mecab_dic", "ipadic") not in _DECLARED:
         raise TraceError(f"{source.origin} asks for MeCab with {options}, which anaume does not have. {_ASK}")
-    if "mecab_dic" in options:
-        return _DECLARED[options["mecab_dic"]]
-    if by_name:
-        return by_name
-    if all(vocabulary[index : index + 1] == [word] for index, word in _FIRST_TOHOKU_WORDS.items()):
-        return "ipadic"
-    raise TraceError(f"{source.origin} uses MeCab, but does not say with which dictionary. {_ASK}")
+    if not known:
+        raise TraceError(f"{source.origin} uses MeCab, but does not say with which dictionary. {_ASK}")
+    return known

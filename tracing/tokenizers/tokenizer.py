@@ -2,7 +2,6 @@
 
 import json
 from collections.abc import Callable
-from pathlib import Path
 from typing import Any
 
 import tokenizers
@@ -32,7 +31,7 @@ def load_tokenizer(
     """The checkpoint's own tokenizer, unless another is given."""
     source = given or checkpoint
     # transformers would quietly make a tokenizer that knows five tokens.
-    if not _has_vocabulary(source.folder):
+    if not source.has_vocabulary:
         raise _no_tokenizer(source)
     settings = read_settings(source, "tokenizer_config.json")
     described = read_settings(checkpoint, "config.json") | read_settings(source, "config.json")
@@ -60,17 +59,19 @@ def load_tokenizer(
             f"The tokenizer of {source.origin} has {size:,} tokens, and the model {config.vocab_size:,}. "
             "They come from different checkpoints, or the vocabulary file is cut short."
         )
+    # Only an adapter makes the vocabulary larger than config.json has it.
+    if not given and size <= described.get("vocab_size", config.vocab_size) < config.vocab_size:
+        raise TraceError(
+            f"The adapter of {source.origin} was trained with added tokens, and its base's tokenizer lacks them. "
+            "With '--tokenizer', give the folder of the one that it was trained with."
+        )
     return tokenizer
-
-
-def _has_vocabulary(folder: Path) -> bool:
-    return any((folder / name).is_file() for name in VOCABULARIES)
 
 
 def _no_tokenizer(source: Source) -> TraceError:
     """A `Trainer` saves none in its checkpoint-N folders unless it was given one."""
     parent = source.folder.resolve().parent
-    example = f", such as {parent}" if not source.on_hub and _has_vocabulary(parent) else ""
+    example = f", such as {parent}" if not source.on_hub and Source(parent.name, parent).has_vocabulary else ""
     return TraceError(
         f"{source.origin} has no tokenizer: none of {', '.join(VOCABULARIES)} is there. "
         f"With '--tokenizer', give the Hub name or the folder of the one that it was trained with{example}."

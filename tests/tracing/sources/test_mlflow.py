@@ -14,6 +14,7 @@ from tests.support.mlflow_registry import mlflow, shared_registry
 from tests.support.reference import pipeline
 from tests.support.services import free_port
 from tests.support.tracing import assert_answers_as, assert_refused, offline_hub
+from tests.tracing.adapters import assert_serves, train
 from tracing.trace import TraceOptions, trace
 
 pytestmark = pytest.mark.usefixtures("scratch")
@@ -127,7 +128,7 @@ def test_logged_code_is_never_run_and_logged_defaults_are_mentioned(registry, ch
     registry.log("coded", pipeline(checkpoint("bert")), code_paths=[str(code)], model_config={"top_k": 1})
     steps, paths = [], list(sys.path)
     trace("models:/coded/1", out, TraceOptions(), steps.append)
-    assert any("model_config (top_k)" in step for step in steps)
+    assert any("defaults for top_k" in step for step in steps)
     assert sys.path == paths
     assert not (tmp_path / "ran").exists()
 
@@ -139,12 +140,29 @@ def test_a_prompt_template_is_refused(registry, checkpoint, tmp_path, out):
     assert_refused(folder, out, "prompt_template")
 
 
-def test_a_signatures_default_params_are_mentioned(registry, checkpoint, out):
-    signature = mlflow.models.infer_signature("a [MASK]", "b", {"targets": ["a", "b"]})
-    registry.log("signed", pipeline(checkpoint("bert")), signature=signature)
-    steps = []
-    trace("models:/signed/1", out, TraceOptions(), steps.append)
-    assert any("default params" in step for step in steps)
+@pytest.mark.parametrize("place", ["signature", "model_config"])
+def test_default_targets_are_refused(registry, checkpoint, out, place):
+    targets = {"targets": ["a", "b"]}
+    logged = mlflow.models.infer_signature("a [MASK]", "b", targets) if place == "signature" else targets
+    registry.log(place, pipeline(checkpoint("bert")), **{place: logged})
+    assert_refused(f"models:/{place}/1", out, "logged with default targets")
+
+
+@pytest.mark.parametrize("base", ["hub", "saved", "referred-to"])
+def test_an_adapter_is_merged(registry, checkpoint, tmp_path, out, monkeypatch, base):
+    tokenizer = transformers.AutoTokenizer.from_pretrained(checkpoint("bert"))
+    trained = train(local := shutil.copytree(checkpoint("bert"), tmp_path / "base"))
+    if base == "hub":
+        trained.get_base_model().name_or_path = tokenizer.name_or_path = "owner/model"
+        monkeypatch.setattr("mlflow.transformers.flavor_config.get_latest_commit_for_repo", lambda name: "a" * 40)
+    options = {"base_model_path": str(local)} if base == "referred-to" else {}
+    registry.log(f"lora-{base}", {"model": trained, "tokenizer": tokenizer}, task="fill-mask", **options)
+    with offline_hub(tmp_path / "hub") as publish:
+        publish("owner/model", "a" * 40, local)
+        if base != "referred-to":
+            shutil.rmtree(local)
+        trace(f"models:/lora-{base}/1", out, TraceOptions())
+    assert_serves(out, trained, checkpoint("bert"))
 
 
 def test_a_python_model_is_refused_unrun(registry, tmp_path, out):
@@ -168,7 +186,8 @@ def test_another_task_is_refused(registry, checkpoint, out):
 @pytest.mark.parametrize(
     ("changes", "message"),
     [
-        ({"peft_adaptor": "peft"}, "PEFT"),
+        ({"peft_adaptor": "peft"}, "PEFT adapter, but has no peft/adapter_config.json"),
+        ({"local_base_model_path": "/no/such"}, "adapter for the model in /no/such"),
         ({"model_binary": ..., "source_model_revision": "a" * 40}, "no weights.*save_pretrained=True"),
     ],
 )

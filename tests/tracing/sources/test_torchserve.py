@@ -13,6 +13,7 @@ import transformers
 from anaume.bundle.manifest import read_manifest
 from tests.support.checkpoints import edit_json, make_checkpoint
 from tests.support.tracing import PickledCode, assert_answers_as, assert_refused, offline_hub, save_as_on, take_weights
+from tests.tracing.adapters import assert_serves, lora, train
 from tracing.trace import TraceOptions, trace
 
 ARCHIVER = Path(sys.executable).with_name("torch-model-archiver")
@@ -81,6 +82,13 @@ def test_the_serialized_file_comes_before_other_weights(archive, source, tmp_pat
     assert_traced(archive(tmp_path / "tuned.safetensors", [source]))
 
 
+@pytest.mark.parametrize("serialized", ["model.safetensors", "adapter_model.safetensors"])
+def test_an_adapter_is_merged_whichever_file_is_the_serialized_one(archive, source, out, serialized):
+    (trained := train(source, lora(r=256, lora_alpha=16))).save_pretrained(source)  # Too big to be a placeholder.
+    trace(str(archive(source / serialized, beside(source / serialized))), out, TraceOptions())
+    assert_serves(out, trained, source)
+
+
 def test_one_shard_as_the_serialized_file(archive, source, assert_traced):
     model = transformers.BertForMaskedLM.from_pretrained(source)
     (source / "model.safetensors").unlink()
@@ -104,7 +112,7 @@ def test_subfolders_with_a_placeholder_and_the_handlers_own_config(archive, sour
 @pytest.mark.parametrize(("kind", "serialized"), [("zip", True), ("zip", False), ("gztar", False)])
 def test_an_archive_inside(archive, source, tmp_path, assert_traced, kind, serialized):
     inner = shutil.make_archive(tmp_path / "model", kind, source.parent, source.name)
-    (tmp_path / "unrelated.zip").write_text("not needed, so never opened")
+    (tmp_path / "unrelated.zip").write_text("not needed, so its damage does not matter")
     assert_traced(archive(serialized and inner, [tmp_path / "unrelated.zip", *[inner] * (not serialized)]))
 
 
@@ -145,7 +153,7 @@ def test_torchscript_is_refused(archive, source, out):
         ("config.json", '{"model_type": "be', "Cannot read config.json of fill_ja.mar"),
         ("vocab.txt", None, "no tokenizer"),
         ("model.safetensors", None, "neither model.safetensors nor.*Hub name"),
-        ("adapter_config.json", "{}", "PEFT"),
+        ("adapter_config.json", '{"peft_type": "PREFIX_TUNING"}', "PREFIX_TUNING"),
     ],
 )
 def test_what_is_missing_or_unusable_is_named(archive, source, out, name, content, message):
