@@ -73,6 +73,7 @@ def test_the_sdk_is_pinned_and_comes_from_its_own_index_alone(run, tmp_path, rol
     assert imported["command"][-1] == {"inf1": "import torch_neuron", "inf2": "import torch_neuronx"}[hardware]
     assert {name.split("[")[0] for name in sdk} <= {pin.split("==")[0] for pin in second["pins"]}
     assert [pin for pin in rest["pins"] if pin.startswith("torch==")] == [f"torch=={torch}"]
+    assert ({"peft==0.14.0", "accelerate==0.29.3"} <= set(rest["pins"])) == (hardware == "inf1")
     assert any(pin.startswith("fastapi==") for pin in rest["pins"])
 
 
