@@ -62,10 +62,11 @@ def _root(
 @with_trace_flags
 def trace(
     source: Annotated[
-        str, typer.Argument(help="A Hugging Face Hub name, a folder, a TorchServe .mar, or MLflow's models:/ URI.")
+        str,
+        typer.Argument(help="A Hub name, a folder, a file of weights, a TorchServe .mar, or MLflow's models:/ URI."),
     ],
     out: Annotated[Path | None, typer.Option(help="The bundle's folder.", show_default="in $ANAUME_HOME")] = None,
-    force: Annotated[bool, typer.Option("--force", help="Replace a bundle that is already there.")] = False,
+    force: Annotated[bool, typer.Option("--force", help="Replace the bundle, from the latest commit.")] = False,
     *,
     tracing: "TraceOptions",
 ) -> None:
@@ -138,7 +139,7 @@ def serve(
     model_port: Annotated[
         int | None, typer.Option(help="The model server's port.", min=1, max=65535, show_default="8000")
     ] = None,
-    force: Annotated[bool, typer.Option("--force", help="Trace again, even if $ANAUME_HOME has the bundle.")] = False,
+    force: Annotated[bool, typer.Option("--force", help="Trace again, from the Hub's latest commit.")] = False,
     *,
     tracing: "TraceOptions",
 ) -> None:

@@ -1,7 +1,8 @@
 """The choices that go into a bundle, and the checks that they make sense together. It does not import torch."""
 
 import re
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import get_args
 
@@ -34,6 +35,8 @@ class TraceOptions:
     calibration: Path | None = None
     tokenizer: str | None = None
     max_tokens: int | None = None
+    pins: Mapping[str, str] = field(default_factory=dict, hash=False)
+    """The commits to stay on, as an earlier bundle's manifest has them."""
 
 
 def check_options(options: TraceOptions) -> None:

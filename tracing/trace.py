@@ -19,7 +19,9 @@ from tracing.checkpoint import load_config, load_model, make_encoder
 from tracing.destination import check_destination, writing_bundle
 from tracing.options import NAME, NAME_RULE, check_options
 from tracing.options import TraceOptions as TraceOptions
+from tracing.sources.fingerprint import content_of, fingerprint_of
 from tracing.sources.locate import locate_tokenizer, located
+from tracing.sources.pins import staying_on
 from tracing.sources.source import Source
 from tracing.sources.unpack import SUFFIX
 from tracing.targets import calibration, neuron
@@ -60,13 +62,14 @@ def trace(
     transformers.logging.set_verbosity_error()
 
     progress(f"Reading {checkpoint}")
-    with located(checkpoint, options.revision, progress) as source:
+    with staying_on(options.pins) as pins, located(checkpoint, options.revision, progress) as source:
         model_name, model_version = _label(source, options)
         config = load_config(source, options.target)
         given = None if options.tokenizer is None else locate_tokenizer(options.tokenizer)
         tokenizer = load_tokenizer(source, given, config, options.dictionary, progress)
         progress(f"Loading the weights{', and merging the adapter' if source.has_adapter else ''}")
         model = load_model(source, config)
+        content = content_of(source, given)
     encoder = make_encoder(model, tokenizer.positions_from_zero)
     if given:
         check_fit(tokenizer.library.get_vocab(), encoder.weights["words"], given.origin)
@@ -115,7 +118,9 @@ def trace(
             signature=signature,
             libraries=_libraries(options.target, tokenizer),
             notice=tokenizer.notice,
+            pins=pins,
         )
+        manifest.fingerprint = fingerprint_of(manifest, content, lines)
         progress("Verifying it against transformers")
         with serving(folder, manifest, encoder, settings) as served:
             verify_tokenizer(served.tokenizer, tokenizer)

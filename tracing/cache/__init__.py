@@ -117,7 +117,7 @@ def _trace(request: Request, folder: CacheFolder, pins: dict[str, str]) -> dict[
     folder.remove_unused(keep=[bundle for bundle in folder.bundles() if bundle not in damaged])  # It makes room.
     _say(f"Tracing {request.source} into {folder.path}. The next start will use that bundle.")
     try:
-        trace_in_subprocess(request.source, folder.draft, request.options, folder.lock)
+        trace_in_subprocess(request.source, folder.draft, replace(request.options, pins=pins), folder.lock)
     except TraceError as error:  # The tracer words its advice for someone who chose the folder with --out.
         raise type(error)(str(error).replace("another '--out'", "another ANAUME_HOME")) from None
     return read_manifest(folder.draft, check_files=False).pins

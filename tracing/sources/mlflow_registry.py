@@ -11,6 +11,7 @@ from anaume.errors import DownloadError, TraceError
 from anaume.extras import needs_extra
 from anaume.files import FULL_DISK
 from tracing.sources import mlflow_model
+from tracing.sources.pins import pin, pinned
 from tracing.sources.source import Source
 
 _DEFAULTS = {
@@ -36,10 +37,11 @@ def fetch(uri: str, scratch: Path, progress: Callable[[str], None]) -> Source:
     folder.mkdir()
     with _explained(uri):
         # It resolves an alias or a stage once, so the version is that of the files even if the alias moves.
-        artifacts = ModelsArtifactRepository(uri.rstrip("/"))
+        artifacts = ModelsArtifactRepository(pinned(uri) or uri.rstrip("/"))
         description = artifacts.download_artifacts(mlflow_model.DESCRIPTION, str(folder))
     name, version = artifacts.model_name, artifacts.model_version
     origin = f"models:/{name}/{version}" if name else uri.rstrip("/")
+    pin(uri, origin)
     mlflow_model.read_description(Path(description), origin)
     progress(f"Downloading {origin}")
     with _explained(uri):

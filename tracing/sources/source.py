@@ -12,6 +12,7 @@ from typing import NamedTuple
 
 from anaume.errors import DownloadError, TraceError
 from anaume.files import FULL_DISK
+from tracing.sources.pins import pin, pinned, reference
 
 SENTENCEPIECE_FILES = ["sentencepiece.bpe.model", "spiece.model", "spm.model", "tokenizer.model"]
 VOCABULARIES = ["tokenizer.json", "vocab.txt", "vocab.json", *SENTENCEPIECE_FILES]
@@ -119,8 +120,10 @@ def is_weights_file(name: str) -> bool:
 
 def from_hub(name: str, revision: str | None) -> Source:
     """Everything but the weights, so that an unsuitable model is refused before the long download."""
+    revision = pinned(asked := reference(name, revision)) or revision
     folder = _download(name, revision, [*CHECKPOINT_MARKS, *TOKENIZER_FILES])
-    return Source(name, folder, folder.name if COMMIT.fullmatch(folder.name) else revision or "main", on_hub=True)
+    pin(asked, commit := folder.name if COMMIT.fullmatch(folder.name) else revision or "main")
+    return Source(name, folder, commit, on_hub=True)
 
 
 def from_folder_or_hub(name: str, revision: str | None = None) -> Source | None:
