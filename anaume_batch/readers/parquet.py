@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
+from itertools import chain
 from typing import IO, Any
 from urllib.parse import unquote
 
@@ -18,7 +19,7 @@ from anaume_batch.readers.fields import request_fields
 from anaume_batch.readers.records import Record, record_of, unreadable
 from anaume_batch.readers.tables import column_names
 
-_BATCH_ROWS, _BATCH_BYTES, _BUFFER_BYTES = 256, 1 << 20, 1 << 20
+_BATCH_ROWS, _BATCH_BYTES, _PIECE_BYTES, _BUFFER_BYTES = 256, 1 << 20, 32 << 20, 1 << 20
 # Room for a picture or a recording. A row takes several times its size on its way to the output.
 _MAX_ROW_BYTES = 64 << 20
 _NO_PARTITION = "__HIVE_DEFAULT_PARTITION__"
@@ -97,34 +98,54 @@ def _range_index(table: Any) -> tuple[str | None, range | None]:
 
 
 def _batches(table: Any) -> Iterator[Any]:
-    """Yields None for a row that is too large.
-
-    It decodes one row at a time, because a file does not say how large its rows are: many can share one long value.
-    """
-    # Categories become their values, because each file may have others.
-    categories = [
-        (at, each.name) for at, each in enumerate(table.schema_arrow) if pyarrow.types.is_dictionary(each.type)
-    ]
-    rows: list[Any] = []
-    size = 0
-    for row in table.iter_batches(1, use_threads=False):
-        for position, name in categories:
-            row = row.set_column(position, name, row.column(position).dictionary_decode())
-        row_size = row.get_total_buffer_size()
-        if rows and (size + row_size > _BATCH_BYTES or len(rows) == _BATCH_ROWS):
-            yield from _joined(rows)
-            rows, size = [], 0
-        if row_size > _MAX_ROW_BYTES:
+    """Yields None for a row that is too large."""
+    pieces: list[Any] = []
+    size = rows = 0
+    for piece in chain.from_iterable(_pieces(table, group) for group in range(table.num_row_groups)):
+        piece_size = piece.get_total_buffer_size()
+        if pieces and (size + piece_size > _BATCH_BYTES or rows >= _BATCH_ROWS):
+            yield from _joined(pieces)
+            pieces, size, rows = [], 0, 0
+        if piece_size > _MAX_ROW_BYTES and len(piece) == 1:
             yield None
         else:
-            rows.append(row)
-            size += row_size
-    if rows:
-        yield from _joined(rows)
+            pieces.append(piece)
+            size, rows = size + piece_size, rows + len(piece)
+    if pieces:
+        yield from _joined(pieces)
 
 
-def _joined(rows: list[Any]) -> Any:
-    return pyarrow.Table.from_batches(rows).combine_chunks().to_batches()
+def _pieces(table: Any, group: int) -> Iterator[Any]:
+    """Categories become their values, because each file may have others.
+
+    Their codes are read apart and all at once, because Arrow would copy every category for each piece.
+    """
+    reader, schema = table.reader, table.schema_arrow
+    names = {each.name for each in schema if pyarrow.types.is_dictionary(each.type)}
+    apart = [(at, each.name) for at, each in enumerate(schema) if each.name in names]
+    leaves = {at: path[0] in names for at, path in enumerate(reader.column_paths)}
+    codes, start = reader.read_row_group(group, [at for at in leaves if leaves[at]], False).columns, 0
+    others = [at for at in leaves if not leaves[at]]
+    for piece in reader.iter_batches(_rows_at_once(table.metadata.row_group(group)), [group], others, False):
+        for (at, name), column in zip(apart, codes, strict=True):
+            values = column.slice(start, len(piece))
+            values = values.cast(values.type.value_type) if pyarrow.types.is_dictionary(values.type) else values
+            piece = piece.add_column(at, name, values.combine_chunks())
+        start += len(piece)
+        yield piece
+
+
+def _rows_at_once(group: Any) -> int:
+    """A file does not say how large its rows are. At worst, they all share one value that fills its whole column."""
+    largest = 1
+    for column in map(group.column, range(group.num_columns)):
+        value = column.total_uncompressed_size if column.physical_type.endswith("BYTE_ARRAY") else 16
+        largest += value * max(1, column.num_values - group.num_rows + 1)  # A list can hold it many times.
+    return int(max(1, min(_BATCH_ROWS, _PIECE_BYTES // largest)))
+
+
+def _joined(pieces: list[Any]) -> Any:
+    return pyarrow.Table.from_batches(pieces).combine_chunks().to_batches()
 
 
 @contextmanager

@@ -97,7 +97,8 @@ def test_a_value_that_python_cannot_hold_spoils_nothing(model, tmp_path):
 
 
 @pytest.mark.parametrize("way", ["category", "dictionary", "delta", "list"])
-def test_rows_that_share_a_long_value_are_not_decoded_together(tmp_path, way):
+def test_rows_that_share_a_long_value_are_not_decoded_together(tmp_path, monkeypatch, way):
+    monkeypatch.setattr(parquet, "_PIECE_BYTES", 3_000_000)
     note = "a" * 1_000_000
     notes = pa.array(["short"] * 300 + [note] * 40)
     column = {"category": notes.dictionary_encode(), "list": pa.ListArray.from_arrays(range(341), notes)}.get(
@@ -114,7 +115,17 @@ def test_rows_that_share_a_long_value_are_not_decoded_together(tmp_path, way):
 
 def test_a_row_that_is_too_large_is_one_bad_record(tmp_path, monkeypatch):
     monkeypatch.setattr(parquet, "_MAX_ROW_BYTES", 2_000_000)
+    monkeypatch.setattr(parquet, "_PIECE_BYTES", 1_000_000)
     frame(pd.RangeIndex(7, 10, name="id")).assign(note=["a", "b" * 3_000_000, "c"]).to_parquet(tmp_path / "in.parquet")
     first, large, last = records_of(tmp_path / "in.parquet")
     assert (first.fields["id"], large.line, last.line, last.fields["id"]) == (7, 2, 3, 9)
     assert "over 2,000,000 bytes" in large.problem
+
+
+@pytest.mark.parametrize("columns", [["user", "more", "text", "a.b"], ["text"]])
+def test_categories_stay_with_their_rows(tmp_path, columns):
+    rows = [{"user": f"u{n}", "more": {"a": n, "b": [n]}, "text": f"{n}{TEXT}", "a.b": "xy"[n % 2]} for n in range(700)]
+    table = pd.DataFrame(rows).astype(dict.fromkeys(["user", "text", "a.b"], "category"))[columns]
+    table.to_parquet(tmp_path / "in.parquet", row_group_size=300)
+    expected = [[(name, row[name]) for name in columns] for row in rows]
+    assert [list(each.items()) for each in fields_of(tmp_path / "in.parquet")] == expected
