@@ -2,8 +2,6 @@
 
 MAX_HEADER_BYTES = 64 * 1024
 MAX_BODY_BYTES = 6 * 1024 * 1024
-# Not a limit: under overload, larger bodies and smaller ones are refused separately.
-LARGE_BODY_BYTES = 16 * 1024
 MAX_JSON_DEPTH = 16
 MAX_JSON_VALUES = 100_000
 MAX_ARRAY_LENGTH = 2_000

@@ -98,14 +98,16 @@ def beside_a_flood(url: str, cases: Sequence[Case], peak: float, seconds: float)
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     add_workload_flags(parser)
+    parser.add_argument("--bundle", type=Path, help="the model's bundle; by default it is traced")
     parser.add_argument("--seconds", type=float, default=120, help="of each test")
     parser.add_argument("--only", choices=["arrays", "flood"])
     arguments = parser.parse_args()
     workload = make_workload(arguments.model, arguments.corpus, 128, 8)
     with tempfile.TemporaryDirectory() as scratch:
-        bundle, keys = Path(scratch, "bundle"), Path(scratch, "keys.toml")
+        bundle, keys = arguments.bundle or Path(scratch, "bundle"), Path(scratch, "keys.toml")
         keys.write_text(KEYS)
-        subprocess.run([ANAUME, "trace", arguments.model, "--out", bundle], check=True)
+        if not arguments.bundle:
+            subprocess.run([ANAUME, "trace", arguments.model, "--out", bundle], check=True)
         env = {"ANAUME_CACHE_SIZE": "0", "ANAUME_BATCH_TOKENS": str(BATCH_TOKENS), "ANAUME_KEYS_FILE": str(keys)}
         with serving(bundle, **env) as service:
             url = f"{service.url}/invocations"

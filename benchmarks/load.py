@@ -8,6 +8,7 @@ import time
 from collections.abc import Iterator, Sequence
 from contextlib import closing
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import cast
 from urllib.parse import urlsplit
 
@@ -21,6 +22,11 @@ class Case:
     tokens: int = 0
     labels: Sequence[str] = ()
     """The reference's best tokens."""
+    task: str | None = None
+
+    @cached_property
+    def body(self) -> bytes:
+        return json.dumps({"text": self.text} | ({"task": self.task} if self.task else {}), ensure_ascii=False).encode()
 
 
 @dataclass
@@ -32,6 +38,8 @@ class Run:
     """When each of those was answered, from the start."""
     answers: list[tuple[Case, bytes]] = field(default_factory=list)
     statuses: list[int] = field(default_factory=list)
+    """A request whose connection failed has the status 0."""
+    slowest_refusal: float = 0
 
     @property
     def rate(self) -> float:
@@ -80,24 +88,29 @@ class _Connection(asyncio.Protocol):
 
 class _Caller:
     def __init__(self, url: str, key: str = "") -> None:
-        self._key_header = f"X-API-Key: {key}\r\n" if key else ""
         self._url, self.run, self.started = urlsplit(url), Run(), time.perf_counter()
+        head = f"POST {self._url.path} HTTP/1.1\r\nHost: {self._url.netloc}\r\nContent-Type: application/json\r\n"
+        self._head = (head + (f"X-API-Key: {key}\r\n" if key else "")).encode()
         self._idle: list[_Connection] = []
 
     async def call(self, case: Case, due: float) -> None:
-        data = json.dumps({"text": case.text}, ensure_ascii=False).encode()
-        head = f"POST {self._url.path} HTTP/1.1\r\nHost: {self._url.netloc}\r\nContent-Type: application/json\r\n"
-        head += self._key_header
-        connection = await self._connection()
-        status, body = await connection.send(f"{head}Content-Length: {len(data)}\r\n\r\n".encode() + data)
+        try:
+            connection = await self._connection()
+            status, body = await connection.send(
+                b"%bContent-Length: %d\r\n\r\n%b" % (self._head, len(case.body), case.body)
+            )
+            self._idle.append(connection)
+        except OSError:
+            status, body = 0, b""
         now = time.perf_counter()
-        self._idle.append(connection)
         self.run.seconds = now - self.started
         self.run.statuses.append(status)
         if status == 200:
             self.run.latencies.append(now - due)
             self.run.finished.append(now - self.started)
             self.run.answers.append((case, body))
+        elif status == 429:
+            self.run.slowest_refusal = max(self.run.slowest_refusal, now - due)
 
     def close(self) -> None:
         for connection in self._idle:
@@ -136,12 +149,14 @@ def at_rate(url: str, cases: Sequence[Case], rate: float, seconds: float, key: s
     """Evenly spaced arrivals, whatever the answers do. Latency counts from when each was due."""
 
     async def run() -> Run:
-        caller, calls = _Caller(url, key), []
+        caller, calls = _Caller(url, key), set()
         with closing(caller):
             for index in range(round(rate * seconds)):
                 due = caller.started + index / rate
-                await asyncio.sleep(due - time.perf_counter())
-                calls.append(asyncio.create_task(caller.call(cases[index % len(cases)], due)))
+                if (early := due - time.perf_counter()) > 0 or not index % 16:
+                    await asyncio.sleep(early)
+                calls.add(call := asyncio.create_task(caller.call(cases[index % len(cases)], due)))
+                call.add_done_callback(calls.discard)
             await asyncio.gather(*calls)
         return caller.run
 

@@ -21,9 +21,9 @@ def add_routes(app: FastAPI, registry: Registry, settings: TierSettings) -> None
         elif not settings.multi_model:
             raise ManagementOff
 
-    async def read(request: Request) -> object:
+    def read(request: Request) -> object:
         check_allowed(request)
-        return await read_json(request)
+        return read_json(request)
 
     @app.get("/admin/models", include_in_schema=False)
     async def models(request: Request) -> Response:
@@ -32,16 +32,16 @@ def add_routes(app: FastAPI, registry: Registry, settings: TierSettings) -> None
 
     @app.post("/admin/load", include_in_schema=False)
     async def load(request: Request) -> Response:
-        asked = parse_request(LoadRequest, await read(request))
+        asked = parse_request(LoadRequest, read(request))
         return _answer(await registry.load(asked.model, asked.path))
 
     @app.post("/admin/unload", include_in_schema=False)
     async def unload(request: Request) -> Response:
-        return _answer(await registry.unload(parse_request(ManageRequest, await read(request)).model))
+        return _answer(await registry.unload(parse_request(ManageRequest, read(request)).model))
 
     @app.post("/admin/set-default", include_in_schema=False)
     async def set_default(request: Request) -> Response:
-        return _answer(await registry.set_default(parse_request(ManageRequest, await read(request)).model))
+        return _answer(await registry.set_default(parse_request(ManageRequest, read(request)).model))
 
 
 def _answer(content: object) -> Response:

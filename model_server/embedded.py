@@ -10,6 +10,7 @@ from pathlib import Path
 
 from pydantic_core import to_json
 
+from anaume.api.tasks import RETURNING_ERRORS
 from anaume.errors import Unavailable
 from anaume.settings import StoreSettings
 from model_server.engine import Body, Engine
@@ -75,5 +76,5 @@ class EmbeddedEngine:
             return to_json(self._engine.info())
         content = Body(len(body), lambda: json.loads(body))
         if route == "tokenize":
-            return await self._engine.tokenize(content)
-        return (await self._engine.answer(content)).json
+            return (await self._engine.tokenize(content)).json
+        return (await self._engine.answer(content, return_errors=route == RETURNING_ERRORS)).json

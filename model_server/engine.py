@@ -3,10 +3,11 @@
 import asyncio
 import logging
 import time
-from collections import ChainMap, Counter
-from collections.abc import AsyncIterator, Callable, Generator, Sequence
+from collections import Counter
+from collections.abc import AsyncIterator, Callable, Generator, Hashable, Sequence
 from contextlib import asynccontextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import partial
 from typing import NamedTuple
 
 from pydantic import BaseModel
@@ -14,25 +15,24 @@ from pydantic_core import to_json
 
 import anaume
 from anaume.api.requests import TokenizeRequest, check_array_length, parse_request
-from anaume.api.service import Info
+from anaume.api.service import Info, error_content
 from anaume.callers import UNNAMED, Caller
 from anaume.errors import ApiError, NotFinite, Unavailable
 from anaume.settings import EngineSettings
-from model_server.backends.base import Scores
-from model_server.costing import Costing
-from model_server.items import Item, chars_to_tokenize, naming_item
+from model_server.costing import advice, ticket_for, tokenize
+from model_server.items import Item, chars_to_tokenize, unanswered
 from model_server.metrics import Metrics
 from model_server.model import Model
+from model_server.passes import Pass, Results
 from model_server.registry.entry import Entry
 from model_server.registry.registry import Registry
 from model_server.registry.visible import find_for, visible
 from model_server.scheduling.cache import Cache
 from model_server.scheduling.pacing import Pacer
-from model_server.scheduling.packing import Pass
-from model_server.scheduling.reservation import NO_TERMS, Kind, Reservation, Terms
 from model_server.scheduling.scheduler import Scheduler
+from model_server.scheduling.ticket import NO_TERMS, Terms, Ticket
 from model_server.self_check import probe_pass
-from model_server.tasks.base import Results, Task
+from model_server.tasks.base import StepwiseTask
 from model_server.text.blanks import list_tokens
 
 log = logging.getLogger(__name__)
@@ -43,7 +43,7 @@ _WRITING_DISCOUNT, _DECODING_DISCOUNT, _PARSING_DISCOUNT = 20, 10, 4
 
 
 class Body(NamedTuple):
-    """Content that is still bytes. The engine decodes it only once it is admitted, since decoding takes memory."""
+    """Content that is still bytes. The engine decodes a large one on a thread."""
 
     size: int
     decode: Callable[[], object]
@@ -51,37 +51,22 @@ class Body(NamedTuple):
 
 @dataclass(frozen=True)
 class Reply:
-    """Answers are held as JSON, which is the form that the cache keeps and that most callers pass on."""
-
-    encoded: list[tuple[type[BaseModel], bytes]]
-    is_array: bool
-    queue_seconds: float
-    model_seconds: float
-
-    @property
-    def answers(self) -> list[BaseModel]:
-        """One for each request, of its task's answer type."""
-        return [kind.model_validate_json(answer) for kind, answer in self.encoded]
-
-    @property
-    def json(self) -> bytes:
-        """The one answer, or an array if an array was asked."""
-        joined = b",".join(answer for _, answer in self.encoded)
-        return b"[%b]" % joined if self.is_array else joined
+    json: bytes
+    """The one answer, or an array if an array was asked."""
+    queue_seconds: float = 0
+    model_seconds: float = 0
 
 
 class Engine:
-    def __init__(self, models: Model | Registry, settings: EngineSettings) -> None:
+    def __init__(
+        self, models: Model | Registry, settings: EngineSettings, clock: Callable[[], float] = time.monotonic
+    ) -> None:
         self.registry = models if isinstance(models, Registry) else Registry.of(models, settings)
         self.registry.before_closing = self._forget
-        self._hang_timeout = settings.hang_timeout
-        self.metrics, self._pacer = Metrics(), Pacer()
-        self._cache = Cache(settings.cache_size, self.metrics.count_lookups)
-        self.scheduler = Scheduler(
-            settings.queue_tokens, self.metrics.observe_batch, self.registry.note_batch, self.metrics.count_tokens
-        )
-        self._costing = Costing(self.scheduler, self._pacer, self._cache, settings.batch_tokens)
-        self.metrics.queue_tokens.set_function(lambda: self.scheduler.loads.tokens)
+        self._hang_timeout, self._clock = settings.hang_timeout, clock
+        self.metrics, self._pacer, self._cache = Metrics(), Pacer(), Cache(settings.cache_size)
+        self.scheduler = Scheduler(settings.queue_tokens, clock, self.metrics.observe_batch, self.registry.note_batch)
+        self.metrics.queue_tokens.set_function(lambda: self.scheduler.admission.tokens)
         self.metrics.backlog.set_function(lambda: self.scheduler.admission.backlog_seconds)
         self.metrics.loaded.set_function(lambda: len(self.registry.models))
         self.metrics.fallbacks.set_function(lambda: sum(bool(model.fallback) for model in self.registry.models))
@@ -99,37 +84,46 @@ class Engine:
             self._pacer.close()
 
     async def answer(
-        self, content: object, model: str | None = None, as_pipeline: bool = False, terms: Terms = NO_TERMS
+        self,
+        content: object,
+        terms: Terms = NO_TERMS,
+        *,
+        model: str | None = None,
+        as_pipeline: bool = False,
+        return_errors: bool = False,
     ) -> Reply:
         """Answers a request or a list of them, given as decoded JSON or as a `Body`. Raises Overloaded if full.
 
         Every request is validated before any reaches the model. `model` is the one that the caller's URL names.
+        With `return_errors`, a bad request in a list gets its error in place of its answer.
         """
-        async with self._admitted(content, terms) as (content, reservation):
-            is_array = isinstance(content, list)
-            requests = content if isinstance(content, list) else [content]
-            encoded = await self._answer(requests, reservation, is_array, model, as_pipeline)
-        return Reply(encoded, is_array, reservation.queue_seconds, reservation.model_seconds)
+        started, caller = self._clock(), terms.caller
+        content = await self._decoded(content, caller)
+        values, is_array = (content, True) if isinstance(content, list) else ([content], False)
+        check_array_length(len(values))
+        if model is not None:  # A wrong name in the URL is no item's fault.
+            find_for(self.registry, caller, model)
+        items = []
+        for index, value in enumerate(values):
+            items.append(item := Item(value, index if is_array else None, as_pipeline, return_errors and is_array))
+            await self._pacer.run(caller, item.chars // _PARSING_DISCOUNT, partial(item.parse, model), not index)
+        is_long = len(items) > 1 or any(issubclass(item.task_type, StepwiseTask) for item in unanswered(items))
+        async with self.registry.using(lambda: self._find(unanswered(items), caller), is_long) as models:
+            for item, each in zip(valid := unanswered(items), models, strict=True):
+                item.assign(each, caller)
+            ticket = await self._answer(valid, terms)
+            for each, count in Counter(item.model for item in valid if isinstance(item.outcome, bytes)).items():
+                self.metrics.count_answers(each.id, count, self._clock() - started, ticket.queue_seconds)
+        joined = b",".join(_json_of(item.outcome) for item in items)
+        return Reply(b"[%b]" % joined if is_array else joined, ticket.queue_seconds, ticket.model_seconds)
 
-    async def fill(
-        self,
-        requests: Sequence[object],
-        lane: Reservation,
-        numbered: bool = False,
-        model: str | None = None,
-        as_pipeline: bool = False,
-    ) -> list[bytes]:
-        """The call of version 0.1.0, for a program that reserves room itself with `scheduler.admit`."""
-        return [answer for _, answer in await self._answer(requests, lane, numbered, model, as_pipeline)]
-
-    async def tokenize(self, content: object, terms: Terms = NO_TERMS) -> bytes:
-        async with self._admitted(content, terms) as (content, reservation):
-            size = chars_to_tokenize(content)
-            request = await self._pacer.run(size // _PARSING_DISCOUNT, parse_request, TokenizeRequest, content)
-            async with self.registry.using(lambda: [find_for(self.registry, terms.caller, request.model)]) as (model,):
-                return await self._costing.tokenize_only(
-                    reservation, model, size, lambda: to_json(list_tokens(model.tokenizer, request.text))
-                )
+    async def tokenize(self, content: object, terms: Terms = NO_TERMS) -> Reply:
+        content, caller = await self._decoded(content, terms.caller), terms.caller
+        size, parse = chars_to_tokenize(content), partial(parse_request, TokenizeRequest, content)
+        request = await self._pacer.run(caller, size // _PARSING_DISCOUNT, parse)
+        async with self.registry.using(lambda: [find_for(self.registry, caller, request.model)]) as (model,):
+            answer = await self._pacer.run(caller, size, lambda: to_json(list_tokens(model.tokenizer, request.text)))
+        return Reply(answer)
 
     def info(self, caller: Caller = UNNAMED) -> Info:
         models = [model.info() for model in self.registry.models if caller.may_use(*model.id)]
@@ -140,81 +134,79 @@ class Engine:
         self._check_not_hung()
         self.registry.check_healthy()
 
-    def check_room(self) -> None:
-        """The call of version 0.1.0. It raises Overloaded if any model is full."""
+    async def _decoded(self, content: object, caller: Caller) -> object:
         self._check_not_hung()
-        self.scheduler.check_room()
-
-    @asynccontextmanager
-    async def _admitted(self, content: object, terms: Terms) -> AsyncIterator[tuple[object, Reservation]]:
-        self._check_not_hung()
-        with self.scheduler.holding(Reservation(terms)) as reservation:
-            self._costing.admit_body(reservation, content.size if isinstance(content, Body) else len(str(content)))
-            if isinstance(content, Body):
-                content = await self._pacer.run(content.size // _DECODING_DISCOUNT, content.decode)
-            yield content, reservation
-
-    async def _answer(
-        self, values: Sequence[object], reservation: Reservation, is_array: bool, model: str | None, as_pipeline: bool
-    ) -> list[tuple[type[BaseModel], bytes]]:
-        check_array_length(len(values))
-        started, caller = time.monotonic(), reservation.terms.caller
-        if model is not None and not values:  # There is no item to look it up for, but a wrong name is still an error.
-            find_for(self.registry, caller, model)
-        items = []
-        for index, value in enumerate(values):
-            size, place = chars_to_tokenize(value) // _PARSING_DISCOUNT, index if is_array else None
-            items.append(await self._pacer.run(size, Item.parse, value, place, model, as_pipeline))
-        self._costing.admit_items(reservation, items, {entry.bundle.id for entry in self._find(items, caller)})
-        is_long = reservation.kind is Kind.LONG
-        async with self.registry.using(lambda: self._find(items, caller), is_long) as models:
-            tasks = await self._costing.tasks(reservation, dict(zip(items, models, strict=True)))
-            answers = await self._cache.answers(
-                [item.cache_key(each, caller) for item, each in zip(items, models, strict=True)],
-                max([sum(task.tokens for task in tasks), *(each.packer.capacity for each in models)]),
-                lambda indices: self._compute({tasks[at]: (items[at], models[at]) for at in indices}, reservation),
-                self._costing.flow_of(reservation, dict(zip(tasks, models, strict=True))),
-            )
-            for each, count in Counter(models).items():
-                self.metrics.count_answers(each.id, count, time.monotonic() - started, reservation.queue_seconds)
-        return [(task.answer_type, answer) for task, answer in zip(tasks, answers, strict=True)]
-
-    async def _compute(self, tasks: dict[Task, tuple[Item, Model]], reservation: Reservation) -> list[bytes]:
-        """All the tasks take each step together, so that their passes share batches."""
-        models = {task: model for task, (_, model) in tasks.items()}
-        self._costing.admit_tasks(reservation, models)
-        running = {task: task.run() for task in models}
-        answers: dict[Task, bytes] = {}
-        results: Results | None = None
-        while running:
-            passes: dict[Model, dict[Pass, Item]] = {}
-            for task, steps in list(running.items()):
-                size = (task.answer_chars + task.held_tokens) // _WRITING_DISCOUNT + task.step_chars
-                outcome = await self._pacer.run(size, _step, steps, results)
-                if isinstance(outcome, bytes):
-                    answers[task] = outcome
-                    del running[task]
-                else:
-                    passes.setdefault(models[task], {}).update(dict.fromkeys(outcome, tasks[task][0]))
-            results = ChainMap(*[await self._run(reservation, *each) for each in passes.items()])
-        self.metrics.queue_seconds.observe(reservation.queue_seconds)
-        return [answers[task] for task in models]
-
-    async def _run(self, reservation: Reservation, model: Model, items: dict[Pass, Item]) -> dict[Pass, list[Scores]]:
-        results = await self.scheduler.run(reservation, model, list(items))
-        for item in (item for each, item in items.items() if not results[each]):
-            log.warning("%s gave scores that are not finite for one request", model.id)
-            with naming_item(item.index):
-                raise NotFinite(f"{model.id} gives scores that are not finite for this text.")
-        return results
+        if isinstance(content, Body):
+            return await self._pacer.run(caller, content.size // _DECODING_DISCOUNT, content.decode)
+        return content
 
     def _find(self, items: Sequence[Item], caller: Caller) -> list[Entry]:
+        """The entry of each item that gets no error for naming its model."""
         entries: dict[str | None, Entry] = {}
         for item in items:
             if item.request.model not in entries:
-                with naming_item(item.index):
+                with item.blamed():
                     entries[item.request.model] = find_for(self.registry, caller, item.request.model)
-        return [entries[item.request.model] for item in items]
+        return [entries[item.request.model] for item in unanswered(items)]
+
+    async def _answer(self, items: Sequence[Item], terms: Terms) -> Ticket:
+        """Gives each item its outcome, from the cache if it can."""
+        firsts: dict[Hashable, Item] = {}
+        if self._cache.is_on:
+            for item in items:
+                item.outcome = self._cache.get(item.key)
+            firsts = {item.key: item for item in reversed(unanswered(items))}
+            self.metrics.count_lookups("hit", len(items) - len(unanswered(items)))
+        copies = Counter(firsts.get(item.key, item) for item in unanswered(items))
+        await tokenize(copies, sum(len(_json_of(item.outcome)) for item in items if item.outcome), terms, self._pacer)
+        distinct = list(copies)
+        ticket, fit = ticket_for(distinct, terms), partial(advice, items)
+        # Waiting for a request in another lane, or with more time, could make this one late.
+        group = ticket.is_bulk, terms.timeout
+        while waiting := unanswered(distinct):
+            theirs = {item: future for item in waiting if (future := self._cache.pending((group, item.key)))}
+            self.metrics.count_lookups("shared", len(theirs))
+            if mine := [item for item in waiting if item not in theirs]:
+                ticket = replace(ticket_for(mine, terms), is_bulk=ticket.is_bulk)
+                with self.scheduler.admitted(ticket, fit):
+                    await self._compute_for_all(mine, ticket, group)
+            for item, future in theirs.items():
+                item.outcome = await asyncio.shield(future)
+        for item in unanswered(items):
+            item.outcome = firsts[item.key].outcome
+        return ticket
+
+    async def _compute_for_all(self, items: Sequence[Item], ticket: Ticket, group: Hashable) -> None:
+        shared = {(group, item.key): item for item in items} if self._cache.is_on else {}
+        self.metrics.count_lookups("miss", len(shared))
+        with self._cache.computing(shared) as answers:
+            await self._compute(items, ticket)
+            for key, item in shared.items():
+                if isinstance(item.outcome, bytes):
+                    self._cache.put(item.key, answers.setdefault(key, item.outcome))
+
+    async def _compute(self, items: Sequence[Item], ticket: Ticket) -> None:
+        """All the tasks take each step together, so that their passes share batches."""
+        tasks = {item: (item.task, item.task.run()) for item in items if item.task}
+        results: Results | None = None
+        while running := unanswered(tasks):
+            passes: dict[Model, dict[Pass, Item]] = {}
+            for item in running:
+                task, steps = tasks[item]
+                size = (task.answer_chars + task.held_tokens) // _WRITING_DISCOUNT + task.step_chars
+                outcome = await self._pacer.run(ticket.terms.caller, size, partial(_step, steps, results), False)
+                if isinstance(outcome, bytes):
+                    item.outcome = outcome
+                else:
+                    passes.setdefault(item.model, {}).update(dict.fromkeys(outcome, item))
+            results = {}
+            for model, owners in passes.items():
+                results = {**results, **await self.scheduler.run(ticket, model, list(owners))}
+                for item in dict.fromkeys(item for each, item in owners.items() if not results[each]):
+                    log.warning("%s gave scores that are not finite for one request", model.id)
+                    with item.blamed():
+                        raise NotFinite(f"{model.id} gives scores that are not finite for this text.")
+        self.metrics.queue_seconds.observe(ticket.queue_seconds)
 
     async def _forget(self, model: Model) -> None:
         await self.scheduler.forget(model)
@@ -230,10 +222,9 @@ class Engine:
     async def _watch(self, on_stuck: Callable[[], None]) -> None:
         while self.scheduler.longest_running <= 2 * self._hang_timeout:
             await asyncio.sleep(_WATCH_SECONDS)
-            self.scheduler.count_watched(_WATCH_SECONDS)
+            self.scheduler.watch(_WATCH_SECONDS)
             if self.scheduler.longest_running > self._hang_timeout:
                 self.scheduler.fail_all(self._hung)
-            self.scheduler.drop_late()
         on_stuck()
 
     async def _retry_failed(self) -> None:
@@ -247,7 +238,7 @@ class Engine:
             for entry in self.registry:
                 if entry.model and entry.batch_failed:
                     with suppress(ApiError):
-                        await self.scheduler.run(Reservation(), entry.model, [probe_pass(entry.model.probes[0])])
+                        await self.scheduler.run(Ticket(), entry.model, [probe_pass(entry.model.probes[0])])
 
 
 def _step(steps: Generator[list[Pass], Results, BaseModel], results: Results | None) -> list[Pass] | bytes:
@@ -256,3 +247,8 @@ def _step(steps: Generator[list[Pass], Results, BaseModel], results: Results | N
         return next(steps) if results is None else steps.send(results)
     except StopIteration as done:
         return to_json(done.value, exclude_none=True)
+
+
+def _json_of(outcome: bytes | ApiError | None) -> bytes:
+    assert outcome is not None
+    return outcome if isinstance(outcome, bytes) else to_json(error_content(outcome))

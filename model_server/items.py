@@ -1,52 +1,67 @@
 """The requests of one body. Each is an item, whether it came alone or in an array."""
 
 import hashlib
-from collections.abc import Iterator, Set
+from collections.abc import Hashable, Iterable, Iterator, Set
 from contextlib import contextmanager
-from dataclasses import dataclass
 
 from pydantic_core import to_json
 
 from anaume.api.requests import Request, parse_request
 from anaume.callers import Caller
-from anaume.errors import InvalidRequest, UnknownModel
+from anaume.errors import ApiError, InvalidRequest, UnknownModel
 from model_server.model import Model
 from model_server.tasks import TASKS
 from model_server.tasks.base import Task
 
 
-@dataclass(frozen=True, eq=False)
 class Item:
-    index: int | None
-    """Its place in the array, if it is in one."""
-    task_type: type[Task]
-    request: Request
-    as_pipeline: bool
-    chars: int
-    """About how much text must be tokenized for it."""
-    digest: bytes
+    """Its attributes are set as it goes through the engine. Once it has an `outcome`, it goes no further."""
 
-    @classmethod
-    def parse(cls, value: object, index: int | None, model: str | None, as_pipeline: bool) -> "Item":
+    request: Request
+    task_type: type[Task]
+    model: Model
+    key: Hashable
+    """Items with the same key have the same answer."""
+
+    def __init__(self, value: object, index: int | None, as_pipeline: bool, keeps_error: bool) -> None:
+        """`index` is its place in the array, if it is in one. Unless it `keeps_error`, its error fails them all."""
+        self._value, self._index, self._as_pipeline, self._keeps_error = value, index, as_pipeline, keeps_error
+        self.chars = chars_to_tokenize(value)
+        self.task: Task | None = None
+        self.outcome: bytes | ApiError | None = None
+
+    def parse(self, model: str | None) -> None:
         """`model` is the one that the caller's URL names."""
-        with naming_item(index):
-            task_type = _task_type(value)
-            request = parse_request(task_type.request_type, value)
+        with self.blamed():
+            self.task_type = _task_type(self._value)
+            self.request = request = parse_request(self.task_type.request_type, self._value)
             # A proxy may allow each caller only certain URLs, so the body must not name another model.
             if model is not None and request.model not in (None, model):
                 raise InvalidRequest(f"The URL names the model {model[:200]!r}; leave 'model' out of the body.")
-        if model is not None:
-            request.model = model
-        digest = hashlib.blake2b(to_json(request, exclude={"model"}), digest_size=16).digest()
-        return cls(index, task_type, request, as_pipeline, chars_to_tokenize(value), bytes([as_pipeline]) + digest)
+            self._digest = hashlib.blake2b(to_json(request, exclude={"model"}), digest_size=16).digest()
+            request.model = request.model if model is None else model
 
-    def cache_key(self, model: Model, caller: Caller) -> bytes:
+    def assign(self, model: Model, caller: Caller) -> None:
         """Each API key has its own answers, or a quick answer would tell one caller what another has sent."""
-        return model.cache_prefix + self.digest + f"{caller.name} {caller.key_id}".encode()
+        self.model, self.key = model, (model.cache_prefix, self._digest, self._as_pipeline, caller.name, caller.key_id)
 
-    def task(self, model: Model) -> Task:
-        with naming_item(self.index):
-            return self.task_type(model, self.request, self.as_pipeline)
+    def make_task(self) -> None:
+        with self.blamed():
+            self.task = self.task_type(self.model, self.request, self._as_pipeline)
+
+    @contextmanager
+    def blamed(self) -> Iterator[None]:
+        """An error in the block is this item's own, if it is of a kind that one item can cause."""
+        try:
+            yield
+        except (InvalidRequest, UnknownModel) as error:
+            if not self._keeps_error:
+                raise error if self._index is None else type(error)(f"Array item {self._index}: {error}") from None
+            self.outcome = error.with_traceback(None)
+
+
+def unanswered(items: Iterable[Item]) -> list[Item]:
+    return [item for item in items if item.outcome is None]
 
 
 def chars_to_tokenize(value: object) -> int:
@@ -54,16 +69,6 @@ def chars_to_tokenize(value: object) -> int:
         return _task_type(value).chars_to_tokenize(value) if isinstance(value, dict) else 0
     except InvalidRequest:  # Parsing reports it.
         return 0
-
-
-@contextmanager
-def naming_item(index: int | None) -> Iterator[None]:
-    try:
-        yield
-    except (InvalidRequest, UnknownModel) as error:
-        if index is None:
-            raise
-        raise type(error)(f"Array item {index}: {error}") from None
 
 
 def _task_type(value: object) -> type[Task]:

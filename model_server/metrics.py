@@ -8,7 +8,7 @@ from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, Proc
 from anaume.bundle.manifest import ModelId
 from anaume.metrics import LATENCY_BUCKETS
 from model_server.scheduling.packing import Packed
-from model_server.scheduling.scheduler import Runner
+from model_server.scheduling.ticket import Runner
 
 
 class Metrics:
@@ -46,13 +46,12 @@ class Metrics:
             (0.1, 0.25, 0.5, 0.7, 0.85, 0.95, 1),
         )
 
-    def observe_batch(self, runner: Runner, packed: Packed, seconds: float) -> None:
+    def observe_batch(self, runner: Runner, packed: Packed, seconds: float, by_caller: Mapping[str, int]) -> None:
         self._batch_seconds.observe(seconds)
         self._batch_tokens.observe(packed.tokens)
         self._fill.observe(runner.packer.fill_ratio(packed))
-
-    def count_tokens(self, caller: str, tokens: int) -> None:
-        self._tokens.labels(caller).inc(tokens)
+        for caller, tokens in by_caller.items():
+            self._tokens.labels(caller).inc(tokens)
 
     def count_answers(self, model_id: ModelId, count: int, seconds: float, queue_seconds: float) -> None:
         for counter, each in zip(self._by_model, (1, seconds, queue_seconds), strict=True):
@@ -64,6 +63,6 @@ class Metrics:
             with suppress(KeyError):
                 counter.remove(*model_id)
 
-    def count_lookups(self, results: Mapping[str, int]) -> None:
-        for result, count in results.items():
+    def count_lookups(self, result: str, count: int) -> None:
+        if count:
             self._lookups.labels(result).inc(count)

@@ -1,7 +1,9 @@
 """A bundle in memory: its tokenizer and backend, checked and ready to run batches."""
 
 import ctypes
+import itertools
 import sys
+import time
 import uuid
 from collections.abc import Sequence
 from contextlib import ExitStack, suppress
@@ -18,7 +20,9 @@ from anaume.settings import EngineSettings
 from model_server import self_check
 from model_server.backends import load_backend
 from model_server.backends.base import Backend, Floats, Ints, Scores
-from model_server.scheduling.packing import Packed, Packer, Pass
+from model_server.passes import Pass
+from model_server.scheduling.packing import Packed, Packer
+from model_server.scheduling.speed import Speed
 from model_server.text.tokenizer import Tokenizer
 
 
@@ -35,6 +39,7 @@ class Model:
         self.concurrency, self.spare = backend.concurrency, backend.spare
         self.tokenizer = Tokenizer(folder, manifest.tokenizer)
         self.packer = Packer(backend.shapes, settings.batch_tokens)
+        self.speed = Speed(0)
         self.probes = read_probes(folder)
         # Some checkpoints round their output layer up, beyond the last token.
         unnamed = range(len(self.tokenizer.labels), manifest.vocabulary_size)
@@ -55,6 +60,7 @@ class Model:
                 model = cls(folder, manifest, backend, settings, fallback)
                 model.id = model_id or model.id
                 model.self_check()
+                model.speed = Speed(model._time_a_batch())
                 now = _write_times(folder)
                 # Such a file may have been read after its hash was checked.
                 if changed := [name for name in manifest.files if now.get(name) != written.get(name)]:
@@ -128,6 +134,15 @@ class Model:
             mecab_dictionary=manifest.tokenizer.mecab.dictionary if manifest.tokenizer.mecab else None,
             verification=manifest.verification.model_dump() if manifest.verification else {},
         )
+
+    def _time_a_batch(self) -> float:
+        """The seconds that each token takes in a full batch, once every replica is at work."""
+        passes = [self_check.probe_pass(probe, plain=True) for probe in self.probes if probe.text]
+        count = 1 + self.packer.capacity // min(len(each.ids) for each in passes)
+        packed = self.packer.pack([*map(replace, itertools.islice(itertools.cycle(passes), count))])
+        started = time.perf_counter()
+        self._forward(packed)
+        return (time.perf_counter() - started) / packed.tokens / self.concurrency
 
     def _forward(self, packed: Packed, excluded: Sequence[int] | Ints = ()) -> dict[Pass, list[Scores]]:
         scores = self.backend.run(batch := packed.batch(excluded))

@@ -9,7 +9,7 @@ from anaume.bundle.manifest import Precision, Verification
 from anaume.bundle.probes import STORED_CANDIDATES, Expected, Probe
 from anaume.errors import BundleError
 from model_server.backends.base import Scores
-from model_server.scheduling.packing import Pass
+from model_server.passes import Pass
 from model_server.text.tokenizer import Tokenizer
 
 # The tolerance is on logarithms, so that small probabilities are bound as tightly as large ones.

@@ -17,7 +17,8 @@ from anaume.bundle.manifest import read_manifest
 from anaume.errors import AnaumeError, NoAccelerator
 from model_server.backends.neuron import NeuronBackend
 from model_server.backends.neuron_sdk import visible_cores
-from model_server.scheduling.packing import Packer, Pass
+from model_server.passes import Pass
+from model_server.scheduling.packing import Packer
 from tests.support import checkpoints
 from tests.support.checkpoints import SENTENCES
 from tests.support.neuron import SDK, events

@@ -10,7 +10,7 @@ import httpx
 import numpy as np
 import pytest
 
-from tests.support.gated import TOKENS, occupy, request, set_speed
+from tests.support.gated import TOKENS, occupy, request
 from tests.support.reference import assert_error, assert_same, expected
 from tests.support.services import wait_until
 
@@ -27,7 +27,7 @@ def abandoned(gateway, body):
 def test_what_arrives_meanwhile_forms_the_next_batch(tiers):
     model, gateway = tiers()
     calls = [occupy(model, gateway), *(gateway.later(request()) for _ in range(9))]
-    wait_until(lambda: model.queue.held == 10 * TOKENS)
+    wait_until(lambda: model.queue.tokens == 10 * TOKENS)
     assert_error(gateway.post({"text": "no mask"}), 422, "invalid_request")
     model.backend.open.set()
     assert {call.result().status_code for call in calls} == {200}
@@ -37,21 +37,14 @@ def test_what_arrives_meanwhile_forms_the_next_batch(tiers):
 def test_a_full_queue_refuses_and_still_pings(tiers):
     model, gateway = tiers(queue_tokens=8 * TOKENS)
     calls = [occupy(model, gateway), *(gateway.later(request()) for _ in range(7))]
-    wait_until(lambda: model.queue.held == 8 * TOKENS)
+    wait_until(lambda: model.queue.tokens == 8 * TOKENS)
     refused = gateway.post(request())
     assert_error(refused, 429, "overloaded")
     assert int(refused.headers["retry-after"]) >= 1
     assert gateway.status("/ping") == 200
     model.backend.open.set()
     assert {call.result().status_code for call in calls} == {200}
-    assert (gateway.post(request()).status_code, model.queue.held) == (200, 0)
-
-
-def test_a_large_answer_takes_room_in_the_queue(tiers):
-    model, gateway = tiers()
-    occupy(model, gateway)
-    gateway.later([request() | {"top_k": 1_000}] * 5)
-    wait_until(lambda: model.queue.held == TOKENS + 16_384 // 8)
+    assert (gateway.post(request()).status_code, model.queue.tokens) == (200, 0)
 
 
 def test_work_whose_caller_left_never_reaches_the_model(tiers):
@@ -61,8 +54,8 @@ def test_work_whose_caller_left_never_reaches_the_model(tiers):
         with ExitStack() as callers:
             for _ in range(40):
                 callers.enter_context(abandoned(gateway, request()))
-            wait_until(lambda: model.queue.held == 41 * TOKENS)
-        wait_until(lambda: model.queue.held == TOKENS)
+            wait_until(lambda: model.queue.tokens == 41 * TOKENS)
+        wait_until(lambda: model.queue.tokens == TOKENS)
     model.backend.open.set()
     assert first.result().status_code == gateway.post(request()).status_code == 200
     assert model.backend.texts_run == 2
@@ -74,7 +67,7 @@ def test_a_request_of_many_passes_stops_when_its_caller_leaves(tiers, fields):
     model.backend.hold()
     with abandoned(gateway, {"text": "[MASK]雨[MASK][MASK]"} | fields):
         assert model.backend.entered.wait(30)
-    wait_until(lambda: model.queue.held == 0)
+    wait_until(lambda: model.queue.tokens == 0)
     model.backend.open.set()
     assert (gateway.post(request()).status_code, model.backend.texts_run) == (200, 2)
 
@@ -84,7 +77,7 @@ def test_work_past_its_deadline_never_reaches_the_model(tiers, tier):
     model, gateway = tiers({"ANAUME_REQUEST_TIMEOUT": "0.5"}) if tier == "gateway" else tiers(request_timeout=0.5)
     occupy(model, gateway)
     assert_error(gateway.post([request()] * 5), 504, "deadline_exceeded", "0.5 s")
-    wait_until(lambda: model.queue.held == 0)
+    wait_until(lambda: model.queue.tokens == 0)
     model.backend.open.set()
     assert gateway.post(request()).status_code == 200
     assert model.backend.texts_run == 2
@@ -92,12 +85,11 @@ def test_work_past_its_deadline_never_reaches_the_model(tiers, tier):
 
 def test_an_array_larger_than_the_queue_is_fed_through_and_lets_others_by(tiers):
     model, gateway = tiers(queue_tokens=256, batch_tokens=32)
-    set_speed(model, 10**6)
     model.backend.hold()
     array = gateway.later([request()] * 500)
     assert model.backend.entered.wait(30)
     short = gateway.later({"text": "雨[MASK][MASK]"})
-    wait_until(lambda: model.queue.held == 256 // 8 + 5)
+    wait_until(lambda: model.queue.tokens == 2_000 + 5)
     model.backend.open.set()
     assert (short.result().status_code, len(array.result().json())) == (200, 500)
     assert [max(np.diff(batch.boundaries)) for batch in model.backend.batches[:3]] == [4, 5, 4]
@@ -133,7 +125,7 @@ def test_a_failing_backend_fails_only_its_own_batch(tiers, fault):
     faults = iter([fault])
     model.backend.fault = lambda output: next(faults, lambda same: same)(output)
     failing, following = occupy(model, gateway), gateway.later(request())
-    wait_until(lambda: model.queue.held == 2 * TOKENS)
+    wait_until(lambda: model.queue.tokens == 2 * TOKENS)
     model.backend.open.set()
     assert_error(failing.result(), 500, "inference_failed")
     assert following.result().status_code == gateway.status("/ping") == 200
@@ -147,7 +139,7 @@ def test_a_text_whose_scores_are_not_finite_fails_alone(tiers):
     model.backend.fault = lambda output: not_finite(output) if poison in model.backend.batches[-1].token_ids else output
     occupy(model, gateway)
     calls = [gateway.later(request(word)) for word in "雨鳥雨"]
-    wait_until(lambda: model.queue.held == 4 * TOKENS)
+    wait_until(lambda: model.queue.tokens == 4 * TOKENS)
     model.backend.open.set()
     assert_error(calls[1].result(), 422, "not_finite", "ipadic:1")
     assert [call.result().json() for call in calls[::2]] == [expected] * 2
@@ -191,7 +183,7 @@ def test_a_request_survives_the_leaving_of_the_one_it_waited_for(tiers):
     model, gateway = tiers(cache_size=9)
     occupy(model, gateway)
     with abandoned(gateway, request("海")):
-        wait_until(lambda: model.queue.held == 2 * TOKENS)
+        wait_until(lambda: model.queue.tokens == 2 * TOKENS)
         follower = gateway.later(request("海"))
         wait_until(lambda: 'lookups_total{result="shared"} 1' in gateway.client.get("/metrics").text)
     wait_until(lambda: 'lookups_total{result="miss"} 3' in gateway.client.get("/metrics").text)
@@ -201,7 +193,6 @@ def test_a_request_survives_the_leaving_of_the_one_it_waited_for(tiers):
 
 def test_a_short_request_does_not_wait_for_a_huge_array_that_holds_its_twin(tiers):
     model, gateway = tiers(cache_size=9, batch_tokens=32)
-    set_speed(model, 10**6)
     model.backend.hold()
     gateway.later([request(index) for index in range(200)])
     assert model.backend.entered.wait(30)
@@ -210,9 +201,9 @@ def test_a_short_request_does_not_wait_for_a_huge_array_that_holds_its_twin(tier
 
 
 def test_sigterm_answers_what_was_accepted(tiers):
-    model, gateway = tiers()
+    model, gateway = tiers(as_process=True)
     calls = [occupy(model, gateway), *(gateway.later(request()) for _ in range(9))]
-    wait_until(lambda: model.queue.held == 10 * TOKENS)
+    wait_until(lambda: model.queue.tokens == 10 * TOKENS)
     gateway.process.terminate()
     wait_until(lambda: not_listening(gateway.url))
     model.backend.open.set()
@@ -221,7 +212,7 @@ def test_sigterm_answers_what_was_accepted(tiers):
 
 
 def test_a_connection_accepted_just_before_the_port_closes_is_answered(tiers):
-    _, gateway = tiers()
+    _, gateway = tiers(as_process=True)
     with socket.create_connection(("127.0.0.1", gateway.port), timeout=30) as sock:
         gateway.process.terminate()
         wait_until(lambda: not_listening(gateway.url))
@@ -230,7 +221,7 @@ def test_a_connection_accepted_just_before_the_port_closes_is_answered(tiers):
 
 
 def test_what_outlasts_the_drain_gets_a_503(tiers):
-    model, gateway = tiers({"ANAUME_DRAIN_TIMEOUT": "1"})
+    model, gateway = tiers({"ANAUME_DRAIN_TIMEOUT": "1"}, as_process=True)
     call = occupy(model, gateway)
     gateway.process.terminate()
     assert_error(call.result(), 503, "unavailable", "shut down")

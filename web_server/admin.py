@@ -86,8 +86,8 @@ class Admin:
                     return
 
 
-async def read_object(request: Request) -> dict[str, Any]:
-    content = await read_json(request)
+def read_object(request: Request) -> dict[str, Any]:
+    content = read_json(request)
     if not isinstance(content, dict):
         raise InvalidRequest("The body must be a JSON object.")
     return content
@@ -100,7 +100,7 @@ def add_routes(app: FastAPI, admin: Admin) -> None:
 
     async def change(request: Request) -> Response:
         admin.check(request)
-        return relay(await admin.send("POST", request.url.path.rpartition("/")[2], await read_object(request)))
+        return relay(await admin.send("POST", request.url.path.rpartition("/")[2], read_object(request)))
 
     for name, described in ADMIN_ROUTES.items():
         route, method = (models, "GET") if name == "models" else (change, "POST")

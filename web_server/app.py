@@ -3,7 +3,6 @@
 import asyncio
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
-from functools import partial
 from pathlib import Path
 
 import httpx
@@ -16,6 +15,8 @@ from anaume.api.service import Info
 from anaume.errors import Unavailable
 from anaume.http import docs
 from anaume.http.app import create_base_app, route_paths, traces_wanted
+from anaume.http.connection import STALL_SECONDS
+from anaume.http.gate import Gate
 from anaume.http.keys import Keys
 from anaume.http.openapi import TASK_ROUTE, TOKENIZE_ROUTE, error_responses
 from anaume.http.request_context import RequestContext
@@ -24,7 +25,7 @@ from web_server import admin, invocations, metrics, playground
 from web_server.access import DialectRouter, RequireKey, check_sees_every_model
 from web_server.dialects import DIALECTS
 from web_server.dialects.base import Gateway
-from web_server.load_shedding import RefuseEarly
+from web_server.load_shedding import RepeatRefusals
 from web_server.proxy import Proxy, checked, relay
 from web_server.upstream import Upstream, pooled_transport
 
@@ -112,14 +113,19 @@ def create_app(
 def _add_middleware(app: FastAPI, gateway: Gateway, collectors: CollectorRegistry) -> None:
     """The first one added is the innermost."""
     settings = gateway.settings
-    app.add_middleware(RefuseEarly, gateway.proxy.shedder, partial(invocations.is_native, settings.transform_job))
+    app.add_middleware(RepeatRefusals)
+    app.add_middleware(Gate, settings.deadline_seconds)
     if settings.key_count:
         keys = Keys(filter(None, [*settings.api_keys, settings.admin_key]), "API key", settings.named_keys)
         app.add_middleware(RequireKey, keys, _OPEN_PATHS.union(*(dialect.open_paths for dialect in DIALECTS)))
     app.add_middleware(
         DialectRouter,
         {dialect.error_prefixes: dialect.error_response for dialect in DIALECTS},
-        {port: (other, each.error_response) for each in DIALECTS for port, other in each.apps_by_port(gateway).items()},
+        {
+            port: (Gate(other, STALL_SECONDS), each.error_response)
+            for each in DIALECTS
+            for port, other in each.apps_by_port(gateway).items()
+        },
     )
     app.add_middleware(RequestContext, "gateway", route_paths(app), collectors)
     if settings.cors_origins:
@@ -127,6 +133,6 @@ def _add_middleware(app: FastAPI, gateway: Gateway, collectors: CollectorRegistr
             CORSMiddleware,
             allow_origins=[origin.rstrip("/") for origin in settings.cors_origins],
             allow_methods=["GET", "POST", "PUT"],
-            allow_headers=["Authorization", "X-API-Key", "X-Request-ID"],
+            allow_headers=["Authorization", "X-API-Key", "X-Request-ID", "X-Request-Timeout"],
             expose_headers=["Retry-After", "Server-Timing", "X-Request-ID"],
         )

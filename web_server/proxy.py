@@ -1,10 +1,9 @@
 """Passes a request to the model server, and its answer back."""
 
 import json
-import time
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 from urllib.parse import quote
 
 import httpx
@@ -15,14 +14,16 @@ from starlette.types import Scope
 
 from anaume.api.fill import FillRequest
 from anaume.api.requests import check_array_length, parse_request
+from anaume.api.tasks import RETURN_ERRORS
 from anaume.errors import LimitExceeded, Refusal, Unavailable
-from anaume.http.between_tiers import MODEL_HEADER, PIPELINE_HEADER, RECORD_HEADER, deadline_headers
+from anaume.http.between_tiers import BACKLOG_HEADER, MODEL_HEADER, PIPELINE_HEADER, deadline_headers
+from anaume.http.body import returns_errors
 from anaume.http.cancellation import run_cancellable
-from anaume.http.memory import Holding
+from anaume.http.gate import Visit, visit_of
 from anaume.http.responses import json_response
 from anaume.limits import MAX_BODY_BYTES, MAX_JSON_VALUES
 from anaume.settings import GatewaySettings
-from web_server.load_shedding import LoadShedder
+from web_server.load_shedding import BACKLOG
 from web_server.upstream import Upstream
 
 _REQUEST_HEADERS = ("content-type", "content-encoding")
@@ -31,23 +32,38 @@ _RESPONSE_HEADERS = ("content-type", "retry-after", "server-timing")
 _LONGEST_NAME = 2048
 
 
+class Fills(NamedTuple):
+    """A dialect's request, in which all the texts share their options."""
+
+    texts: Sequence[object]
+    options: Mapping[str, Any]
+    shape: Callable[[list[dict[str, Any]]], object] = list
+    """Makes the dialect's answer from the native ones."""
+    as_pipeline: bool = True
+    """Whether to treat targets as the `transformers` pipeline does."""
+
+    def requests(self) -> list[object]:
+        _check_before_repeating(self.texts, self.options)
+        return [{"text": text, **self.options} for text in self.texts]
+
+    @property
+    def headers(self) -> dict[str, str]:
+        return {PIPELINE_HEADER: "1"} if self.as_pipeline and self.options.get("targets") else {}
+
+
 @dataclass
 class Exchange:
     """A caller's request whose body has been read, with the means to send it on to the model server."""
 
     upstream: Upstream
+    visit: Visit
     body: bytes
     headers: Mapping[str, str]
     scope: Scope
-    hold: Callable[[int], None]
-    """Counts more bytes against the memory that this worker may hold, or raises Overloaded."""
     model: str | None
     """The model that its URL names."""
     transform_job: bool
-    shedder: LoadShedder
-    timeout: float
-    deadline: float
-    is_record: bool = False
+    returns_errors: bool
     raises: bool = False
     """Whether `forward` raises the model server's errors, for a dialect to rewrite."""
     _timing: dict[str, str] = field(default_factory=dict)
@@ -59,42 +75,29 @@ class Exchange:
             for name in _REQUEST_HEADERS
             if name in self.headers
         }
-        response = await self._send(route, self.body, headers)
+        response = await self.send(route + f"?{RETURN_ERRORS}=true" * self.returns_errors, self.body, headers)
         return relay(checked(response) if self.raises else response)
 
-    async def fill(
-        self, texts: Sequence[object], options: Mapping[str, Any], as_pipeline: bool = True
-    ) -> list[dict[str, Any]]:
-        """For the dialects in which all the texts share their options. `as_pipeline` treats targets as it does."""
-        _check_before_repeating(texts, options)
-        requests = [{"text": text, **options} for text in texts]
-        alone = len(requests) == 1  # Then its errors need not speak of an array.
+    async def fill(self, fills: Fills) -> Any:
+        """The answer, in the shape that `fills` gives it."""
+        alone = len(requests := fills.requests()) == 1  # Then its errors need not speak of an array.
         body = encode_json(requests[0] if alone else requests)
-        headers = {PIPELINE_HEADER: "1"} if as_pipeline and options.get("targets") else {}
-        with Holding() as holding:  # With its options repeated, the body can be hundreds of times the caller's.
-            holding.add(len(body))
-            response = checked(await self._send("inferences", body, headers))
+        self.visit.hold(len(body))  # With its options repeated, the body can be hundreds of times the caller's.
+        response = checked(await self.send("inferences", body, fills.headers))
         self._timing = {name: response.headers[name] for name in ["server-timing"] if name in response.headers}
         answers = from_json(response.content)
-        return [answers] if alone else list(answers)
+        return fills.shape([answers] if alone else answers)
 
     def respond(self, content: object) -> Response:
         return json_response(content, headers=self._timing)
 
-    async def _send(self, route: str, body: bytes, headers: dict[str, str]) -> httpx.Response:
+    async def send(self, route: str, body: bytes, headers: Mapping[str, str]) -> httpx.Response:
+        headers = {**headers, **deadline_headers(self.visit.timeout, self.visit.deadline)}
         if self.model is not None:
             headers[MODEL_HEADER] = quote(self.model[:_LONGEST_NAME])
-        if self.is_record:
-            headers[RECORD_HEADER] = "1"
-        elif route == "inferences" and (refusal := await self.shedder.refusal(self.scope, self.model, body)):
-            raise refusal
-        response = await self.upstream.send(
-            "POST", route, body, headers | deadline_headers(self.timeout, self.deadline)
-        )
-        if response.status_code == 429 and route == "inferences":
-            self.shedder.note_refusal(self.model, body, response.headers)
-        elif route == "inferences" and not self.is_record:
-            self.shedder.note_end(self.model, body)
+        response = await self.upstream.send("POST", route, body, headers)
+        if BACKLOG_HEADER in response.headers:
+            self.scope[BACKLOG] = float(response.headers[BACKLOG_HEADER])
         return response
 
 
@@ -104,30 +107,11 @@ Handler = Callable[[Exchange], Awaitable[Response]]
 class Proxy:
     def __init__(self, upstream: Upstream, settings: GatewaySettings) -> None:
         self._upstream, self._transform_job = upstream, settings.transform_job
-        self._timeout, self.shedder = settings.deadline_seconds, LoadShedder()
 
     async def handle(self, request: Request, answer: Handler, model: str | None = None) -> Response:
-        holding, deadline = Holding(), time.monotonic() + self._timeout
-
-        async def work(body: bytes) -> Response:
-            return await answer(
-                Exchange(
-                    self._upstream,
-                    body,
-                    request.headers,
-                    request.scope,
-                    holding.add,
-                    model,
-                    self._transform_job,
-                    self.shedder,
-                    self._timeout,
-                    deadline,
-                )
-            )
-
-        # The model server bounds what it has admitted. This bounds what a worker holds on the way there and back.
-        with holding:
-            return await run_cancellable(request, work, self._timeout, holding)
+        visit, scope, each = visit_of(request.scope), request.scope, returns_errors(request)
+        exchange = Exchange(self._upstream, visit, visit.body, request.headers, scope, model, self._transform_job, each)
+        return await run_cancellable(request, answer(exchange))
 
 
 def _check_before_repeating(texts: Sequence[object], options: Mapping[str, Any]) -> None:

@@ -5,31 +5,40 @@ import csv
 import io
 import re
 import time
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import replace
-from typing import Any
+from itertools import groupby, islice
+from typing import Any, NamedTuple
 
 from pydantic_core import from_json, to_json
 from starlette.responses import Response
 
+from anaume.api.service import error_content, status_of
+from anaume.api.tasks import RETURN_ERRORS
+from anaume.chunks import SIZE_CODES, Chunks, estimated_tokens
 from anaume.csv_rows import read_rows
 from anaume.encoding import codec_of
-from anaume.errors import ApiError, InvalidRequest, LimitExceeded
+from anaume.errors import ApiError, InvalidRequest, LimitExceeded, Refusal
 from anaume.http.body import declared_codec, declares_json, decode_as, decode_json, media_type
-from anaume.http.responses import error_content
 from anaume.limits import MAX_RECORDS, MAX_RECORDS_ANSWER_BYTES
-from web_server.proxy import Exchange, Handler, encode_json
-from web_server.record_fields import request_in
+from web_server.proxy import Exchange, Fills, checked, encode_json
 
 _CSV = "text/csv"
 _JSON_LINES = ("application/jsonlines", "application/jsonl", "application/x-jsonlines", "application/x-ndjson")
 _CSV_CANDIDATES = 5
-# This many records at once keep every batch full, and take about a quarter of the model server's queue at most.
-_FEWEST_IN_FLIGHT, _MOST_IN_FLIGHT, _BYTES_IN_FLIGHT = 2, 64, 12_000
 _RETRY_SECONDS = 0.2
-# After this part of the timeout and this many records, a body is refused if it needs this many times the time left.
-_JUDGED_AFTER, _FEWEST_JUDGED, _CLEARLY_LATE = 0.05, 16, 1.5
+# After this part of the timeout, a body is refused if it needs this many times the time that is left.
+_JUDGED_AFTER, _CLEARLY_LATE = 0.1, 1.5
+
+
+class _Record(NamedTuple):
+    place: int
+    requests: list[object]
+    headers: dict[str, str]
+    shape: Callable[[list[Any]], object]
+    """Makes its answer from those of its requests."""
+    error: ApiError | None = None
 
 
 def declared(headers: Mapping[str, str], transform_job: bool) -> bool:
@@ -37,60 +46,35 @@ def declared(headers: Mapping[str, str], transform_job: bool) -> bool:
     return media_type(headers) in (_CSV, *_JSON_LINES) or (transform_job and declares_json(headers))
 
 
-class _Progress:
-    """The records' cost is not known in advance, so the first of them show whether all can be done in time."""
+async def answer(exchange: Exchange, translate: Callable[[object], object]) -> Response:
+    """A bad record gets its error in place. A fault of the service fails the whole request, so that it is retried.
 
-    def __init__(self, lines: list[bytes], exchange: Exchange) -> None:
-        self._lines, self._exchange, self._started = len(lines), exchange, time.monotonic()
-        self._bytes, self._lines_done, self._bytes_done = sum(map(len, lines)) + len(lines), 0, 0
-
-    def count(self, line: bytes) -> None:
-        self._lines_done, self._bytes_done = self._lines_done + 1, self._bytes_done + len(line) + 1
-        now, timeout = time.monotonic(), self._exchange.timeout
-        if (seconds := now - self._started) < timeout * _JUDGED_AFTER or self._lines_done < _FEWEST_JUDGED:
-            return
-        done = max(self._lines_done / self._lines, self._bytes_done / self._bytes)
-        if seconds / done - seconds > _CLEARLY_LATE * (self._exchange.deadline - now):
-            raise LimitExceeded(
-                f"At the present speed, the body's {self._lines:,} records need about {seconds / done:,.0f} s, and its "
-                f"deadline is {timeout:g} s; about {int(self._lines_done * timeout / seconds / 2):,} would fit."
-            )
-
-
-async def answer(exchange: Exchange, answer_json: Handler, dialect_keys: Collection[str]) -> Response:
-    """A bad record gets its error in place. A fault of the service fails the whole request, so that it is retried."""
-    given = media_type(exchange.headers)
+    `translate` makes a native request, a list of them, or `Fills` from a JSON record.
+    """
+    given, visit = media_type(exchange.headers), exchange.visit
     as_csv = given == _CSV and "json" not in exchange.headers.get("accept", "")
     lines, codec = _split(exchange)
-    output, size = [b""] * len(lines), 0
-    record, progress = replace(exchange, headers={}, is_record=len(lines) > 1), _Progress(lines, exchange)
+    read = _csv_request if given == _CSV else lambda text: translate(decode_json(text.encode(), {}))
+    records = (_record(place, line, codec, read) for place, line in enumerate(lines))
+    chunks = Chunks(records, lambda record: sum(map(estimated_tokens, record.requests)) or 1)
+    output, size, done, whole = [b""] * len(lines), 0, 0, sum(map(len, lines)) + len(lines)
 
-    async def answer_line(line: bytes) -> bytes:
-        try:
-            text = decode_as(line, codec)
-            body = encode_json(
-                _csv_request(text) if given == _CSV else request_in(decode_json(text.encode(), {}), dialect_keys)
-            )
-            answered = await _when_there_is_room(replace(record, body=body, scope={}), answer_json)
-        except ApiError as error:
-            if error.status >= 500 or (error.status == 404 and exchange.model is not None):
-                raise
-            return _csv_line([], str(error)) if as_csv else to_json(error_content(error))
-        return _csv_line(from_json(answered)["masks"][0]["candidates"], "") if as_csv else answered
-
-    async def work(waiting: Iterator[tuple[int, bytes]]) -> None:
-        nonlocal size
-        for index, line in waiting:
-            output[index] = await answer_line(line) + b"\n"
-            if (size := size + len(output[index])) > MAX_RECORDS_ANSWER_BYTES:
+    async def work() -> None:
+        nonlocal size, done
+        while chunk := chunks.take():
+            if (outcomes := await _outcomes(replace(exchange, scope={}), chunk.items)) is None:
+                chunks.note_too_large(chunk)
+                continue
+            chunks.note_answered(chunk)
+            for record, outcome in zip(chunk.items, outcomes, strict=True):
+                output[record.place] = line = (_csv_line(outcome) if as_csv else _json_line(outcome)) + b"\n"
+                size, done = size + len(line), done + len(lines[record.place]) + 1
+                visit.hold(len(line))
+            if size > MAX_RECORDS_ANSWER_BYTES:
                 raise LimitExceeded(f"The answers are over the limit of {MAX_RECORDS_ANSWER_BYTES:,} bytes; send less.")
-            exchange.hold(len(output[index]))
-            progress.count(line)
-            await asyncio.sleep(0)  # A bad record awaits nothing, so a body full of them would block the loop.
+            _check_time(exchange, len(lines), done / whole)
 
-    waiting = enumerate(lines)
-    in_flight = max(_FEWEST_IN_FLIGHT, _BYTES_IN_FLIGHT * len(lines) // (len(exchange.body) + 1))
-    workers = [asyncio.create_task(work(waiting)) for _ in range(min(in_flight, _MOST_IN_FLIGHT, len(lines)))]
+    workers = [asyncio.create_task(work()) for _ in range(2)]  # The model reads one chunk while the other travels.
     try:
         await asyncio.gather(*workers)
     finally:
@@ -99,6 +83,61 @@ async def answer(exchange: Exchange, answer_json: Handler, dialect_keys: Collect
     written = _JSON_LINES[0] if given == _CSV and not as_csv else given
     # With no charset: SageMaker joins input to output only if their types are the same.
     return Response(b"".join(output), headers={"content-type": written})
+
+
+def _record(place: int, line: bytes, codec: str, read: Callable[[str], object]) -> _Record:
+    try:
+        if isinstance(request := read(decode_as(line, codec)), Fills):
+            return _Record(place, request.requests(), request.headers, request.shape)
+    except ApiError as error:
+        return _Record(place, [], {}, list, error.with_traceback(None))
+    return _Record(place, request, {}, list) if isinstance(request, list) else _Record(place, [request], {}, _only)
+
+
+async def _outcomes(exchange: Exchange, records: list[_Record]) -> list[object] | None:
+    """Each record's answer or ApiError. None if they are too many for one call."""
+    outcomes: list[object] = []
+    for headers, group in groupby(records, lambda record: record.headers):
+        alike = list(group)
+        try:
+            answers = await _answers(exchange, [each for record in alike for each in record.requests], headers)
+        except ApiError as error:
+            if error.code not in SIZE_CODES or (len(records) == 1 and error.status >= 500):
+                raise
+            return [error] if len(records) == 1 else None
+        outcomes += [record.error or _outcome(record, list(islice(answers, len(record.requests)))) for record in alike]
+    return outcomes
+
+
+async def _answers(exchange: Exchange, requests: list[object], headers: Mapping[str, str]) -> Iterator[Any]:
+    body = encode_json(requests)
+    while True:
+        response = await exchange.send(f"inferences?{RETURN_ERRORS}=true", body, headers)
+        if response.status_code != 429:
+            return iter(list(from_json(checked(response).content)))
+        await asyncio.sleep(_RETRY_SECONDS)
+
+
+def _outcome(record: _Record, answers: list[Any]) -> object:
+    for index, each in enumerate(answers):
+        if "error" in each:
+            item = f"Array item {index}: " * (len(answers) > 1)
+            return Refusal(status_of(each["code"]), each["code"], item + each["error"])
+    return record.shape(answers)
+
+
+def _only(answers: list[Any]) -> object:
+    return answers[0]
+
+
+def _check_time(exchange: Exchange, count: int, part_done: float) -> None:
+    """The records' cost is not known in advance, so the first of them show whether all can be done in time."""
+    timeout, seconds = exchange.visit.timeout, time.monotonic() - exchange.visit.arrived
+    if seconds > timeout * _JUDGED_AFTER and seconds / part_done - seconds > _CLEARLY_LATE * max(0, timeout - seconds):
+        raise LimitExceeded(
+            f"At the present speed, the body's {count:,} records need about {seconds / part_done:,.0f} s, and its "
+            f"deadline is {timeout:g} s. About {int(count * part_done * timeout / seconds / 2):,} would fit."
+        )
 
 
 def _split(exchange: Exchange) -> tuple[list[bytes], str]:
@@ -117,16 +156,6 @@ def _split(exchange: Exchange) -> tuple[list[bytes], str]:
     return [line.removesuffix(b"\r") for line in lines], codec
 
 
-async def _when_there_is_room(exchange: Exchange, answer_json: Handler) -> bytes:
-    while True:
-        try:
-            return bytes((await answer_json(replace(exchange, raises=True))).body)
-        except ApiError as error:
-            if error.status != 429:
-                raise
-        await asyncio.sleep(_RETRY_SECONDS)
-
-
 def _csv_request(line: str) -> dict[str, Any]:
     text, *others = next(read_rows([line], "The record")) or [""]
     if not any(cell.strip() for cell in others):
@@ -136,7 +165,12 @@ def _csv_request(line: str) -> dict[str, Any]:
     return {"text": text, "mask_index": int(index[1])}
 
 
-def _csv_line(candidates: list[dict[str, Any]], error: str) -> bytes:
+def _json_line(outcome: object) -> bytes:
+    return to_json(error_content(outcome) if isinstance(outcome, ApiError) else outcome)
+
+
+def _csv_line(outcome: Any) -> bytes:
+    candidates, error = ([], str(outcome)) if isinstance(outcome, ApiError) else (outcome["masks"][0]["candidates"], "")
     cells = [str(candidate[name]) for candidate in candidates for name in ("token_str", "score")]
     cells += [""] * (2 * _CSV_CANDIDATES - len(cells)) + [error]
     line = io.StringIO()

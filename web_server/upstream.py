@@ -30,7 +30,7 @@ def pooled_transport() -> httpx.AsyncBaseTransport:
 class Upstream:
     def __init__(self, endpoint: str, transport: httpx.AsyncBaseTransport, traced: bool) -> None:
         self._endpoint, self._traced = httpx.URL(endpoint), traced
-        self._urls = {"inferences": self._endpoint}
+        self._urls: dict[str, httpx.URL] = {}
         self._client = httpx.AsyncClient(transport=transport, trust_env=False)
 
     async def send(
@@ -38,7 +38,9 @@ class Upstream:
     ) -> httpx.Response:
         """Call a route beside ENDPOINT_URL. Cancelling closes the connection, which cancels the work."""
         if route not in self._urls:
-            self._urls[route] = self._endpoint.join(route)
+            path, _, query = route.partition("?")
+            url = self._endpoint if path == "inferences" else self._endpoint.join(path)
+            self._urls[route] = url.copy_merge_params(query)
         caller = current_caller.get()
         sent = {**(headers or {}), **caller_headers(caller), "x-request-id": request_id.get()}
         if self._traced:

@@ -4,6 +4,9 @@ from typing import Literal
 
 from pydantic import BaseModel, ConfigDict, Field
 
+from anaume.errors import ApiError, InvalidRequest, UnknownModel
+from anaume.logs import request_id
+
 
 class Token(BaseModel):
     index: int = Field(description="The `mask_index` that hides this token.")
@@ -76,3 +79,12 @@ class ErrorAnswer(BaseModel):
     error: str
     code: str
     request_id: str
+
+
+def error_content(error: ApiError) -> dict[str, str]:
+    return {"error": str(error), "code": error.code, "request_id": request_id.get()}
+
+
+def status_of(item_code: str) -> int:
+    """The status that an item's error would have had by itself."""
+    return (UnknownModel if item_code == UnknownModel.code else InvalidRequest).status

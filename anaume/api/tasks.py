@@ -21,3 +21,7 @@ ANSWERS: dict[str, type[BaseModel]] = {
     "correct": CorrectAnswer,
 }
 Answer = FillAnswer | ScoreAnswer | RankAnswer | CorrectAnswer
+
+RETURN_ERRORS = "return_errors"
+"""The query parameter that asks for each bad item's error in an array, in place of its answer."""
+RETURNING_ERRORS = f"invocations?{RETURN_ERRORS}=true"

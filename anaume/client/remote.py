@@ -2,6 +2,7 @@
 
 import asyncio
 import itertools
+import math
 import random
 import re
 import time
@@ -20,6 +21,8 @@ from anaume.errors import ServiceError
 DEFAULT_URL = "http://127.0.0.1:8080"
 _RETRIED_STATUSES = (429, 502, 503)
 _FIRST_WAIT, _LONGEST_WAIT = 0.25, 60.0
+# The service ends a request at its timeout. The client waits this much longer to hear why.
+_GRACE_SECONDS = 0.25
 # httpx's pool slows sharply when many more calls than this wait in it, so the rest wait outside.
 _CONNECTIONS = 32
 
@@ -30,16 +33,16 @@ class Client(Methods):
     def __init__(
         self, url: str = DEFAULT_URL, *, api_key: str | None = None, timeout: float = 60, retries: int = 3
     ) -> None:
-        self._http, self._retries = httpx.Client(**_http_options(url, api_key, timeout)), retries
+        self._http, self._retries, self._timeout = httpx.Client(**_http_options(url, api_key)), retries, timeout
 
     def close(self) -> None:
         self._http.close()
 
     def _call(self, call: Call) -> Any:
-        request, outcome = _request(self._http, call), _Outcome()
+        request, outcome = _request(self._http, call), _Outcome(self._timeout)
         for attempt in itertools.count():
             with outcome:
-                outcome.response = self._http.send(request)
+                outcome.response = self._http.send(outcome.timed(request))
             if (wait := outcome.wait(attempt, self._retries)) is None:
                 break
             time.sleep(wait)
@@ -52,18 +55,18 @@ class AsyncClient(AsyncMethods):
     def __init__(
         self, url: str = DEFAULT_URL, *, api_key: str | None = None, timeout: float = 60, retries: int = 3
     ) -> None:
-        self._http, self._retries = httpx.AsyncClient(**_http_options(url, api_key, timeout)), retries
+        self._http, self._retries, self._timeout = httpx.AsyncClient(**_http_options(url, api_key)), retries, timeout
         self._connections = asyncio.Semaphore(_CONNECTIONS)
 
     async def close(self) -> None:
         await self._http.aclose()
 
     async def _call(self, call: Call) -> Any:
-        request, outcome = _request(self._http, call), _Outcome()
+        request, outcome = _request(self._http, call), _Outcome(self._timeout)
         for attempt in itertools.count():
             async with self._connections:
                 with outcome:
-                    outcome.response = await self._http.send(request)
+                    outcome.response = await self._http.send(outcome.timed(request))
             if (wait := outcome.wait(attempt, self._retries)) is None:
                 break
             await asyncio.sleep(wait)
@@ -74,6 +77,17 @@ class _Outcome:
     """The latest attempt's response, or the failure to get one, which it catches."""
 
     response: httpx.Response | httpx.RequestError
+
+    def __init__(self, timeout: float | None) -> None:
+        self._timeout = self._left = timeout or math.inf
+
+    def timed(self, request: httpx.Request) -> httpx.Request:
+        """The attempts and the waits between them share the timeout."""
+        self._sent_at = time.monotonic()
+        if math.isfinite(self._left):
+            request.headers["x-request-timeout"] = f"{self._left:g}"
+            request.extensions["timeout"] = httpx.Timeout(self._left + _GRACE_SECONDS).as_dict()
+        return request
 
     def __enter__(self) -> None: ...
 
@@ -93,12 +107,18 @@ class _Outcome:
             if response.status_code not in _RETRIED_STATUSES or asked > _LONGEST_WAIT:
                 return None
             wait = max(wait, asked)
-        return wait * random.uniform(1, 1.25)  # So that callers refused together do not return together.
+        wait *= random.uniform(1, 1.25)  # So that callers refused together do not return together.
+        self._left -= time.monotonic() - self._sent_at + wait
+        # With under half of its time left, a request that would fit at first could be refused as too large.
+        return wait if self._left >= self._timeout / 2 else None
 
     def result(self, call: Call, request: httpx.Request) -> Any:
         response, url = self.response, request.url.copy_with(userinfo=b"")
         if isinstance(response, httpx.DecodingError):
             raise ServiceError(f"The answer from {url} is damaged: {response}.", code="unexpected_answer") from response
+        if isinstance(response, httpx.ReadTimeout):
+            message = f"{url} took the request, but did not answer within your timeout of {self._timeout:g} s."
+            raise ServiceError(message, code="deadline_exceeded") from response
         if isinstance(response, httpx.RequestError):
             cause = str(response) or type(response).__name__
             raise ServiceError(f"No answer from {url}: {cause}. Is anaume running there?") from response
@@ -111,14 +131,14 @@ class _Outcome:
         raise ServiceError(message, response.status_code, "unexpected_answer")
 
 
-def _http_options(url: str, api_key: str | None, timeout: float) -> dict[str, Any]:
+def _http_options(url: str, api_key: str | None) -> dict[str, Any]:
     key = (api_key or "").strip()
     if re.search(r"[\x00-\x1f\x7f\ud800-\udfff]", key):  # The HTTP library's own error would show the key.
         raise ServiceError("The API key has a line break or another character that cannot be sent.")
     return {
         "base_url": _base_url(url),
         "headers": {"authorization": f"Bearer {key}".encode()} if api_key else {},
-        "timeout": timeout,
+        "timeout": None,
         "limits": httpx.Limits(max_connections=_CONNECTIONS),
     }
 

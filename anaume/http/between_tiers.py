@@ -15,16 +15,14 @@ from anaume.errors import InvalidRequest
 MODEL_HEADER = "x-anaume-model"
 # The caller's dialect expects the `transformers` pipeline's scores for targets of one token.
 PIPELINE_HEADER = "x-anaume-pipeline"
-# The request is one line of a JSON Lines or CSV body.
-RECORD_HEADER = "x-anaume-record"
 # A named caller. A response has the header too, which shows that the model server knows of callers' limits.
 CALLER_HEADER = "x-anaume-caller"
 # Stands for the request's API key, and does not reveal it.
 KEY_ID_HEADER = "x-anaume-key-id"
 # The gateway's timeout, and how many seconds of it are left.
 DEADLINE_HEADER = "x-anaume-deadline"
-# On a 429 that the caller's next such request would get too: the seconds of work in its way, and the request's kind.
-BACKLOG_HEADER, KIND_HEADER = "x-anaume-backlog", "x-anaume-kind"
+# On a 429: the seconds of work that were in the request's way.
+BACKLOG_HEADER = "x-anaume-backlog"
 
 _CALLER = TypeAdapter(tuple[str, PositiveFloat, tuple[str, ...] | None])
 _DEADLINE = TypeAdapter(tuple[PositiveFloat, float])

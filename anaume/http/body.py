@@ -1,28 +1,19 @@
-"""Reads a request's body within the size limits, and decodes it as text or JSON."""
+"""Decodes a request's body as text or JSON."""
 
-import asyncio
 import json
 import math
 import re
 from collections.abc import Mapping
 from typing import Any
 
-from starlette.requests import ClientDisconnect, Request
+from starlette.requests import Request
 
 from anaume import limits
 from anaume.api.requests import unique_fields
+from anaume.api.tasks import RETURN_ERRORS
 from anaume.encoding import codec_named, codec_of
-from anaume.errors import (
-    BodyTooLarge,
-    CallerGone,
-    DeadlineExceeded,
-    LimitExceeded,
-    Overloaded,
-    UnreadableBody,
-    UnsupportedMediaType,
-)
-from anaume.http.connection import STALL_SECONDS
-from anaume.http.memory import Holding
+from anaume.errors import InvalidRequest, LimitExceeded, UnreadableBody, UnsupportedMediaType
+from anaume.http.gate import visit_of
 
 # The types that curl, fetch() and boto3 send by default. A body with one of these is read as JSON.
 _DEFAULT_TYPES = {"", "application/x-www-form-urlencoded", "text/plain", "application/octet-stream"}
@@ -32,49 +23,8 @@ _CHARSETS |= {"cp932", "euc_jp", "iso2022_jp", "cp1252", "euc_kr", "cp949", "gb2
 _CHARSET_PARAMETER = re.compile(r'[;\s]charset ?= ?"?([^";\s]{1,60})', re.IGNORECASE)
 
 
-async def read_body(request: Request, holding: Holding | None = None) -> bytes:
-    """Stops as soon as the body is known to be over the limit.
-
-    Without a `holding`, the body counts against the process's memory only while it arrives. Run this in a task that
-    ends when it raises, because a faster request makes room for itself by cancelling that task.
-    """
-    if holding is None:
-        with Holding() as own:
-            return await read_body(request, own)
-    declared = request.headers.get("content-length", "")
-    _check_size(int(declared) if declared.isdecimal() else 0)
-    body, task = bytearray(), asyncio.current_task()
-    assert task
-    holding.start_upload(task.cancel)
-    try:
-        async for chunk in request.stream():
-            _check_size(len(body) + len(chunk))
-            holding.add(len(chunk))
-            body += chunk
-        return bytes(body)
-    except ClientDisconnect:
-        raise CallerGone("The caller left while sending the body.") from None
-    except asyncio.CancelledError:
-        if holding.is_evicted:
-            raise Overloaded(cause="The body arrived slowly, and other requests needed its memory.") from None
-        raise
-    finally:
-        holding.end_upload()
-        body.clear()  # An error's traceback would keep it until the next garbage collection.
-
-
-async def read_json(request: Request) -> Any:
-    """For the small bodies of management calls, which have no deadline of their own."""
-    try:
-        body = await asyncio.wait_for(asyncio.create_task(read_body(request)), STALL_SECONDS)
-    except asyncio.TimeoutError:
-        raise DeadlineExceeded(f"The body did not arrive within {STALL_SECONDS} s, so nothing was changed.") from None
-    return decode_json(body, request.headers)
-
-
-def _check_size(size: int) -> None:
-    if size > limits.MAX_BODY_BYTES:
-        raise BodyTooLarge(f"The body is over the limit of 6 MiB ({limits.MAX_BODY_BYTES:,} bytes); split the request.")
+def read_json(request: Request) -> Any:
+    return decode_json(visit_of(request.scope).body, request.headers)
 
 
 def decode_json(body: bytes, headers: Mapping[str, str]) -> Any:
@@ -149,3 +99,9 @@ def _constant(name: str) -> float:
     if name == "-Infinity":  # Python writes the log of zero this way, and it is a valid prior.
         return -math.inf
     raise UnreadableBody(f"The body is not valid JSON: {name} is not a JSON number.")
+
+
+def returns_errors(request: Request) -> bool:
+    if (asked := request.query_params.get(RETURN_ERRORS, "false").lower()) not in ("true", "false", "1", "0"):
+        raise InvalidRequest(f"{RETURN_ERRORS!r} must be true or false.")
+    return asked in ("true", "1")

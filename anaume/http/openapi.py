@@ -9,7 +9,7 @@ from pydantic.json_schema import models_json_schema
 from anaume import limits
 from anaume.api.requests import TokenizeRequest
 from anaume.api.service import ErrorAnswer, LoadRequest, ManageRequest, StoredModel, StoredModels, TokenizeAnswer
-from anaume.api.tasks import REQUESTS, Answer
+from anaume.api.tasks import REQUESTS, RETURN_ERRORS, Answer
 
 _REFERENCE = "#/components/schemas/{model}"
 _ERRORS = {
@@ -61,8 +61,25 @@ def _reference(model: type[BaseModel]) -> dict[str, Any]:
 _REQUESTS = [_reference(request) for request in REQUESTS.values()]
 _ARRAY = {"type": "array", "items": {"anyOf": _REQUESTS}, "maxItems": limits.MAX_ARRAY_LENGTH}
 TASK_ROUTE = _post(
-    "Fill in blanks, or score, rank or correct texts", {"anyOf": [*_REQUESTS, _ARRAY]}, _EXAMPLES, Answer | list[Answer]
+    "Fill in blanks, or score, rank or correct texts",
+    {"anyOf": [*_REQUESTS, _ARRAY]},
+    _EXAMPLES,
+    Answer | list[Answer | ErrorAnswer],
 )
+TASK_ROUTE["openapi_extra"]["parameters"] = [
+    {
+        "name": RETURN_ERRORS,
+        "in": "query",
+        "description": "In an array, give each bad item its error in place of its answer.",
+        "schema": {"type": "boolean"},
+    },
+    {
+        "name": "X-Request-Timeout",
+        "in": "header",
+        "description": "Your own deadline, in seconds.",
+        "schema": {"type": "number", "exclusiveMinimum": 0},
+    },
+]
 TOKENIZE_ROUTE = _post(
     "List a text's tokens", _reference(TokenizeRequest), {"A sentence": {"text": _SENTENCE}}, TokenizeAnswer
 )

@@ -12,8 +12,8 @@ from starlette.datastructures import Headers
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from anaume.callers import UNNAMED, current_caller
-from anaume.errors import ApiError, Unavailable
-from anaume.http.between_tiers import CALLER_HEADER
+from anaume.errors import ApiError, Overloaded, Unavailable
+from anaume.http.between_tiers import BACKLOG_HEADER, CALLER_HEADER
 from anaume.http.responses import response_in_dialect
 from anaume.logs import request_id
 from anaume.metrics import LATENCY_BUCKETS
@@ -71,7 +71,10 @@ class RequestContext:
         except (Exception, asyncio.CancelledError) as error:
             if status:
                 raise
-            await response_in_dialect(scope, _as_api_error(error))(scope, receive, send_with_id)
+            response = response_in_dialect(scope, _as_api_error(error))
+            if isinstance(error, Overloaded) and not self._is_gateway:
+                response.headers[BACKLOG_HEADER] = f"{error.backlog_seconds:.3f}"
+            await response(scope, receive, send_with_id)
         finally:
             self._record(scope, status, time.perf_counter() - started)
             request_id.reset(earlier_id)

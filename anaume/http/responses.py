@@ -6,8 +6,8 @@ from pydantic_core import to_json
 from starlette.responses import Response
 from starlette.types import Scope
 
+from anaume.api.service import error_content
 from anaume.errors import ApiError
-from anaume.logs import request_id
 
 # In a request's scope: what writes its errors, when it speaks another dialect.
 ERROR_SHAPE = "anaume.error_shape"
@@ -15,10 +15,6 @@ ERROR_SHAPE = "anaume.error_shape"
 
 def json_response(content: object, status: int = 200, headers: Mapping[str, str] | None = None) -> Response:
     return Response(to_json(content), status, headers, "application/json")
-
-
-def error_content(error: ApiError) -> dict[str, str]:
-    return {"error": str(error), "code": error.code, "request_id": request_id.get()}
 
 
 def response_for(error: ApiError) -> Response:

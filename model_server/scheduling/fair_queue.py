@@ -2,123 +2,104 @@
 
 import asyncio
 import heapq
-import time
-from collections import OrderedDict, deque
+from bisect import insort
+from collections import deque
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-from itertools import chain
 from operator import itemgetter
 
 from model_server.backends.base import Scores
-from model_server.scheduling.packing import Pass
-from model_server.scheduling.reservation import Flow, Kind, Reservation
+from model_server.passes import Pass
+from model_server.scheduling.ticket import Lane, Ticket
 
 
 @dataclass(eq=False)
 class Step:
     """The passes that one request needs from one model before it can go on."""
 
-    reservation: Reservation
-    flow: Flow
+    ticket: Ticket
     size: int
     waiting: deque[Pass]
     done: "asyncio.Future[None]"
+    since: float
     results: dict[Pass, list[Scores]] = field(default_factory=dict)
-    served: int = 0
-    """Its place among its flow's steps, in tokens."""
     running: int = 0
-    since: float = field(default_factory=time.monotonic)
 
-    def count_running(self, change: int) -> None:
+    def count_running(self, change: int, now: float) -> None:
         """Counts batches that start or end, and adds the time since the last one to the queue's or the model's."""
-        now = time.monotonic()
         if self.running:
-            self.reservation.model_seconds += now - self.since
+            self.ticket.model_seconds += now - self.since
         else:
-            self.reservation.queue_seconds += now - self.since
+            self.ticket.queue_seconds += now - self.since
         self.running, self.since = self.running + change, now
 
 
 class FairQueue:
-    """Each flow has a tag, which grows by its tokens over its weight. The flow with the least tag goes next."""
+    """Each lane has a tag, which grows by its tokens over its weight. The lane with the least tag goes next."""
 
     def __init__(self, batch_tokens: int) -> None:
         self._batch_tokens = batch_tokens
-        self._steps: dict[Flow, OrderedDict[Step, None]] = {}
-        self._tags: dict[Flow, float] = {}
+        self._steps: dict[Lane, list[Step]] = {}
+        self._tags: dict[Lane, float] = {}
         self._least_tag = 0.0
 
     def __bool__(self) -> bool:
         return bool(self._steps)
 
-    def __iter__(self) -> Iterator[Step]:
-        return chain.from_iterable(self._steps.values())
-
     @property
-    def next_kind(self) -> Kind:
-        return min(self._steps, key=self._turn).kind
+    def is_bulk_next(self) -> bool:
+        return min(self._steps, key=self._turn).is_bulk
 
     def add(self, step: Step) -> None:
-        # A flow that was idle gets no credit for that time, or it would then shut the others out.
-        if step.flow not in self._steps:
-            self._tags[step.flow] = max(self._tags.get(step.flow, 0), self._least_tag)
-        steps = self._steps.setdefault(step.flow, OrderedDict())
-        if step.flow.kind is Kind.LONG:
-            step.served = min((each.served for each in steps), default=0)
-        steps[step] = None
-        if step.reservation.model_seconds:  # A request of several steps waits in line only once.
-            steps.move_to_end(step, last=False)
+        # A lane that was idle gets no credit for that time, or it would then shut the others out.
+        if (lane := step.ticket.lane) not in self._steps:
+            self._tags[lane] = max(self._tags.get(lane, 0), self._least_tag)
+        # A request of several steps keeps its place.
+        insort(self._steps.setdefault(lane, []), step, key=lambda each: each.ticket.number)
 
     def remove(self, step: Step) -> None:
-        steps = self._steps.get(step.flow, OrderedDict())
-        steps.pop(step, None)
-        if not steps:
-            self._steps.pop(step.flow, None)
+        if step.waiting and (steps := self._steps.get(step.ticket.lane)):
+            step.waiting.clear()
+            steps.remove(step)
+            if not steps:
+                del self._steps[step.ticket.lane]
 
     def offer(self) -> dict[Pass, Step]:
         """Two batches' worth of passes for the packer to choose from, the most deserving first.
 
-        They are all of one kind, so that a short request does not wait for a batch that a long one has filled.
+        They are all bulk or all interactive, so that a short request does not wait for a batch that an array filled.
         """
-        kind = self.next_kind
-        others = min((self._turn(flow) for flow in self._steps if flow.kind is not kind), default=float("inf"))
-        flows = [self._tagged(flow) for flow in self._steps if flow.kind is kind and self._turn(flow) <= others]
+        is_bulk = self.is_bulk_next
+        others = min((self._turn(lane) for lane in self._steps if lane.is_bulk != is_bulk), default=float("inf"))
+        lanes = [self._tagged(lane) for lane in self._steps if lane.is_bulk == is_bulk and self._turn(lane) <= others]
         offered, tokens = {}, 0
-        for _, each, step in heapq.merge(*flows, key=itemgetter(0)):
+        for _, each, step in heapq.merge(*lanes, key=itemgetter(0)):
             offered[each] = step
             if (tokens := tokens + len(each.ids)) >= 2 * self._batch_tokens:
                 break
         return offered
 
     def take(self, passes: dict[Pass, Step]) -> None:
-        self._least_tag = max(self._least_tag, min(self._tags[flow] for flow in self._steps))
-        weights = {flow: self._weight(flow) for flow in self._steps}
+        self._least_tag = max(self._least_tag, min(self._tags[lane] for lane in self._steps))
+        weights = {lane: self._weight(lane) for lane in self._steps}
         for each, step in passes.items():
-            self._tags[step.flow] += len(each.ids) / weights[step.flow]
-            step.served += len(each.ids)
-            step.waiting.remove(each)
-            if not step.waiting:
+            self._tags[step.ticket.lane] += len(each.ids) / weights[step.ticket.lane]
+            if len(step.waiting) > 1:
+                step.waiting.remove(each)
+            else:
                 self.remove(step)
 
-    def _weight(self, flow: Flow) -> float:
-        """A caller cannot get more of the model by sending several kinds of request."""
-        return flow.caller.weight / sum(Flow(flow.caller, kind) in self._steps for kind in Kind)
+    def _weight(self, lane: Lane) -> float:
+        """A caller cannot get more of the model by using both of its lanes."""
+        return lane.caller.weight / (1 + (Lane(lane.caller, not lane.is_bulk) in self._steps))
 
-    def _turn(self, flow: Flow) -> float:
-        """Short requests may be one batch ahead of their share, so that a light flow of them always goes next."""
-        return self._tags[flow] - (self._batch_tokens / self._weight(flow) if flow.kind is Kind.SHORT else 0)
+    def _turn(self, lane: Lane) -> float:
+        """An interactive lane may be one batch ahead of its share, so that a lightly used one always goes next."""
+        return self._tags[lane] - (0 if lane.is_bulk else self._batch_tokens / self._weight(lane))
 
-    def _tagged(self, flow: Flow) -> Iterator[tuple[float, Pass, Step]]:
-        steps = (_placed(step) for step in self._steps[flow])
-        tag, weight = self._tags[flow], self._weight(flow)
-        in_order = heapq.merge(*steps, key=itemgetter(0)) if flow.kind is Kind.LONG else chain.from_iterable(steps)
-        for _, each, step in in_order:
-            yield tag, each, step
-            tag += len(each.ids) / weight
-
-
-def _placed(step: Step) -> Iterator[tuple[int, Pass, Step]]:
-    served = step.served
-    for each in step.waiting:
-        yield served, each, step
-        served += len(each.ids)
+    def _tagged(self, lane: Lane) -> Iterator[tuple[float, Pass, Step]]:
+        tag, weight = self._tags[lane], self._weight(lane)
+        for step in self._steps[lane]:
+            for each in step.waiting:
+                yield tag, each, step
+                tag += len(each.ids) / weight

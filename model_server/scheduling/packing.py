@@ -9,18 +9,9 @@ import numpy as np
 from anaume.bundle.manifest import Shape
 from model_server.backends.base import Batch, Ints, Wanted
 from model_server.backends.rows import first_fit
+from model_server.passes import Pass
 
 _WELL_FILLED = 0.85
-
-
-@dataclass(frozen=True, eq=False)
-class Pass:
-    """One run of the model over one token sequence. Each mask gets the `top_k` best tokens, and the `named` ones."""
-
-    ids: Ints
-    masks: Sequence[int]
-    top_k: int
-    named: Sequence[int] = ()
 
 
 @dataclass(frozen=True)

@@ -2,53 +2,37 @@
 
 import asyncio
 import logging
-import time
 from collections import Counter, deque
-from collections.abc import Callable, Hashable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from contextvars import Context
 from dataclasses import dataclass
-from typing import Protocol
 
-from anaume.callers import UNNAMED
-from anaume.errors import ApiError, InferenceFailed, Unavailable
-from model_server.backends.base import Scores
-from model_server.scheduling.admission import Admission
+from anaume.errors import ApiError, InferenceFailed, Overloaded, Unavailable
+from model_server.passes import Pass, Results
+from model_server.scheduling.admission import Admission, Advice
 from model_server.scheduling.fair_queue import FairQueue, Step
-from model_server.scheduling.loads import Loads
-from model_server.scheduling.packing import Packed, Packer, Pass
-from model_server.scheduling.reservation import Flow, Kind, Reservation
-from model_server.scheduling.speed import Speeds
+from model_server.scheduling.packing import Packed
+from model_server.scheduling.ticket import Runner, Ticket
 
 log = logging.getLogger(__name__)
 
 # There is a backlog when enough tokens wait to fill this part of a batch.
 _BACKLOG = 3 / 4
-# For this long after a short request's or another model's batch, the hardware counts as shared with them.
+# For this long after an interactive request's or another model's batch, the hardware counts as shared with them.
 _SHARED_SECONDS = 10
 # ANAUME_HANG_TIMEOUT is for texts of up to this many tokens, and grows in proportion beyond that.
 _ORDINARY_TEXT = 1_024
 
 
-class Runner(Protocol):
-    packer: Packer
-    concurrency: int
-    spare: int
-
-    @property
-    def id(self) -> Hashable: ...
-
-    def run(self, packed: Packed) -> dict[Pass, list[Scores]]: ...
-
-
 @dataclass(eq=False)
-class _RunningBatch:
+class _Batch:
     runner: Runner
     packed: Packed
     owners: dict[Pass, Step]
-    kind: Kind
-    spare: bool
+    is_bulk: bool
+    is_spare: bool
     under_backlog: bool
     started: float
     hardware_seconds: float = 0
@@ -67,71 +51,50 @@ class Scheduler:
     def __init__(
         self,
         queue_tokens: int,
-        on_batch: Callable[[Runner, Packed, float], None],
+        clock: Callable[[], float],
+        on_batch: Callable[[Runner, Packed, float, Counter[str]], None],
         on_outcome: Callable[[Runner, bool], None],
-        on_tokens: Callable[[str, int], None] = lambda caller, tokens: None,
     ) -> None:
-        """`on_batch` hears of each good batch and its seconds. `on_outcome` hears whether each batch failed."""
-        self.loads, self.speeds = Loads(queue_tokens), Speeds()
-        self.admission = Admission(queue_tokens, self.loads, self.speeds)
-        self._on_batch, self._on_outcome, self._on_tokens = on_batch, on_outcome, on_tokens
+        """`on_batch` hears each good batch's seconds and callers' tokens. `on_outcome` hears whether each failed."""
+        self.admission = Admission(queue_tokens, clock)
+        self._clock, self._on_batch, self._on_outcome = clock, on_batch, on_outcome
         self._queues: dict[Runner, FairQueue] = {}
         self._steps: dict[Step, Runner] = {}
         """Every step that is neither finished nor failed."""
         self._spent: dict[Runner, float] = {}
         """How many seconds each model has run. The one with the least goes next."""
-        self._least_spent = self._shared_until = self._short_until = self._counted_at = 0.0
+        self._least_spent = self._shared_until = self._interactive_until = self._counted_at = 0.0
         self._latest: Runner | None = None
         self._changed, self._closed = asyncio.Event(), False
-        self._running: set[_RunningBatch] = set()
+        self._running: set[_Batch] = set()
         self._threads = ThreadPoolExecutor(256, "inference")  # A ceiling; threads start as needed.
-
-    @property
-    def held(self) -> int:
-        return self.loads.room
 
     @property
     def longest_running(self) -> float:
         """In seconds. A batch with a very long text counts for less, so that it is not taken to be stuck."""
         return max((batch.watched_seconds / batch.allowance for batch in self._running), default=0)
 
-    def count_watched(self, seconds: float) -> None:
-        """The process has been awake for this long since the last call."""
-        for batch in self._running:
-            batch.watched_seconds = min(batch.watched_seconds + seconds, time.monotonic() - batch.started)
-
-    def check_room(self) -> None:
-        """The call of version 0.1.0, which knew no callers and had one queue."""
-        for model in list(self.loads.by_model):
-            self.admission.check_room(model, Flow(UNNAMED, Kind.SHORT))
-
     @contextmanager
-    def admit(self, estimated_tokens: int) -> Iterator[Reservation]:
-        """The call of version 0.1.0."""
-        self.check_room()
-        with self.holding(Reservation(least_room=estimated_tokens)) as reservation:
-            yield reservation
-
-    @contextmanager
-    def holding(self, reservation: Reservation) -> Iterator[Reservation]:
-        self.loads.set_tokens(reservation, None, 0)
+    def admitted(self, ticket: Ticket, advice: Advice) -> Iterator[None]:
+        self._count_hardware_time()
+        is_free = all(len(self._running) < each.concurrency + each.spare for each in ticket.tokens)
+        left = (batch.packed.tokens * batch.runner.speed.now - batch.hardware_seconds for batch in self._running)
+        self.admission.admit(ticket, advice, 0 if is_free else max(0, min(left) * len(self._running)))
         try:
-            yield reservation
+            yield
         finally:
-            self.loads.release(reservation)
+            self.admission.release(ticket)
 
-    async def run(self, reservation: Reservation, runner: Runner, passes: Sequence[Pass]) -> dict[Pass, list[Scores]]:
+    async def run(self, ticket: Ticket, runner: Runner, passes: Sequence[Pass]) -> Results:
         """The scores at each pass's masks. If this is cancelled, the passes that still wait never run."""
         if self._closed:
             raise _shut_down()
         if not passes:
             return {}
-        # A task whose cost depends on its scores can need more than it reserved.
+        # A task whose cost depends on its scores can need more than it stated.
         tokens = sum(len(each.ids) for each in passes)
-        if tokens > reservation.tokens.get(runner.id, tokens):
-            self.loads.set_tokens(reservation, runner.id, tokens)
-        done = asyncio.get_running_loop().create_future()
-        step = Step(reservation, reservation.flow, len(passes), deque(passes), done)
+        self.admission.set_tokens(ticket, runner, max(tokens, ticket.tokens.get(runner, 0)))
+        step = Step(ticket, len(passes), deque(passes), asyncio.get_running_loop().create_future(), self._clock())
         # A model that was idle gets no credit for that time, or it would then shut the others out.
         self._spent[runner] = max(self._spent.get(runner, 0), self._least_spent)
         self._steps[step] = runner
@@ -149,14 +112,14 @@ class Scheduler:
             self._changed.clear()
             await self._changed.wait()
         self._spent.pop(runner, None)
-        self.speeds.forget(runner.id)
 
-    def drop_late(self) -> None:
-        """Fails the requests that cannot meet their deadlines any more, so that the model works for those that can."""
-        self.loads.drop_idle()
-        for reservation, error in self.admission.late({step.reservation for step in self._steps}):
-            for step in [step for step in self._steps if step.reservation is reservation]:
-                self._fail(step, error)
+    def watch(self, seconds: float) -> None:
+        """Is called again and again, each time that the process has been awake for `seconds`."""
+        for batch in self._running:
+            batch.watched_seconds = min(batch.watched_seconds + seconds, self._clock() - batch.started)
+        hopeless = set(self.admission.hopeless())
+        for step in [step for step in self._steps if step.waiting and step.ticket in hopeless]:
+            self._fail(step, Overloaded(cause="The model became too busy to finish this request in time."))
 
     def fail_all(self, error: Callable[[], ApiError]) -> None:
         for step in list(self._steps):
@@ -187,65 +150,69 @@ class Scheduler:
     def _dispatch(self) -> None:
         while self._queues:
             runner = min(self._queues, key=self._spent.__getitem__)
-            spare = sum(not batch.spare for batch in self._running) >= runner.concurrency
-            if spare and len(self._running) >= runner.concurrency + runner.spare:
+            is_spare = sum(not batch.is_spare for batch in self._running) >= runner.concurrency
+            if is_spare and len(self._running) >= runner.concurrency + runner.spare:
                 return
             offered = self._queues[runner].offer()
+            under_backlog = sum(len(each.ids) for each in offered) >= runner.packer.capacity * _BACKLOG
             # These were cancelled, and their tasks have yet to notice.
             if cancelled := [step for step in offered.values() if step.done.done()]:
                 for step in cancelled:
                     self._leave(step)
-            elif spare and not self._spare_pays(runner, offered):
+            elif is_spare and not self._spare_pays(runner, under_backlog):
                 return
             else:
                 with self._failing(offered):
-                    self._start(runner, offered, spare)
+                    self._start(runner, offered, is_spare, under_backlog)
 
-    def _spare_pays(self, runner: Runner, offered: dict[Pass, Step]) -> bool:
+    def _spare_pays(self, runner: Runner, under_backlog: bool) -> bool:
         """Whether to run one more batch at once. Two batches at once each take twice as long."""
-        now, is_short = time.monotonic(), self._queues[runner].next_kind is Kind.SHORT
-        if is_short and all(batch.runner is runner and batch.kind is not Kind.SHORT for batch in self._running):
+        now, is_bulk = self._clock(), self._queues[runner].is_bulk_next
+        if not is_bulk and all(batch.runner is runner and batch.is_bulk for batch in self._running):
             return True
         if len(self._queues) > 1 or runner is not self._latest or now < self._shared_until:
             return False
         # It helps only under a backlog. A few requests do better to wait for all the threads.
-        return (is_short or now >= self._short_until) and _is_backlog(runner, offered)
+        return under_backlog and not (is_bulk and now < self._interactive_until)
 
-    def _start(self, runner: Runner, offered: dict[Pass, Step], spare: bool) -> None:
-        packed, queue, now = runner.packer.pack(list(offered)), self._queues[runner], time.monotonic()
+    def _start(self, runner: Runner, offered: dict[Pass, Step], is_spare: bool, under_backlog: bool) -> None:
+        packed, queue, now = runner.packer.pack(list(offered)), self._queues[runner], self._clock()
         owners = {each: offered[each] for each in packed.passes}
-        batch = _RunningBatch(runner, packed, owners, queue.next_kind, spare, _is_backlog(runner, offered), now)
+        batch = _Batch(runner, packed, owners, queue.is_bulk_next, is_spare, under_backlog, now)
+        self._count_hardware_time()
         future = asyncio.get_running_loop().run_in_executor(self._threads, runner.run, packed)
         # An empty context, or the batch's log lines would carry one caller's request id.
         future.add_done_callback(lambda _: self._finish(batch, future), context=Context())
-        self._count_hardware_time()
         self._running.add(batch)
         queue.take(owners)
         self._drop_if_empty(runner)
         for step in dict.fromkeys(owners.values()):
-            step.count_running(+1)
+            step.count_running(+1, now)
         self._least_spent = self._spent[runner]
         if self._latest not in (None, runner):
             self._shared_until = now + _SHARED_SECONDS
-        if batch.kind is Kind.SHORT:
-            self._short_until = now + _SHARED_SECONDS
+        if not batch.is_bulk:
+            self._interactive_until = now + _SHARED_SECONDS
         self._latest = runner
 
-    def _finish(self, batch: _RunningBatch, future: "asyncio.Future[dict[Pass, list[Scores]]]") -> None:
-        seconds = time.monotonic() - batch.started
+    def _finish(self, batch: _Batch, future: "asyncio.Future[Results]") -> None:
+        runner, now, by_caller = batch.runner, self._clock(), Counter[str]()
         self._count_hardware_time()
         self._running.remove(batch)
-        self._spent[batch.runner] += seconds
+        self._spent[runner] += now - batch.started
         self._changed.set()
         with self._failing(batch.owners):
-            self._on_outcome(batch.runner, future.exception() is not None)
-            results = future.result()
-            self._on_batch(batch.runner, batch.packed, seconds)
-            self._count_work(batch)
+            self._on_outcome(runner, future.exception() is not None)
             for each, step in batch.owners.items():
-                step.results[each] = results[each]
+                step.results[each], ticket = future.result()[each], step.ticket
+                self.admission.set_tokens(ticket, runner, max(0, ticket.tokens.get(runner, 0) - len(each.ids)))
+                by_caller[ticket.terms.caller.name] += len(each.ids)
+            self._on_batch(runner, batch.packed, now - batch.started, by_caller)
+            # A small batch is slower for each token, and one that nobody waits for must not outlast a reset.
+            if batch.under_backlog and any(step in self._steps for step in batch.owners.values()):
+                runner.speed.add(batch.hardware_seconds / batch.packed.tokens)
             for step in dict.fromkeys(batch.owners.values()):
-                step.count_running(-1)
+                step.count_running(-1, now)
                 if len(step.results) == step.size and not step.done.done():
                     self._leave(step)
                     step.done.set_result(None)
@@ -262,27 +229,10 @@ class Scheduler:
                 self._fail(step, InferenceFailed("The model failed on this request's batch; retry."))
 
     def _count_hardware_time(self) -> None:
-        now = time.monotonic()
+        now = self._clock()
         for batch in self._running:
             batch.hardware_seconds += (now - self._counted_at) / max(batch.runner.concurrency, len(self._running))
         self._counted_at = now
-
-    def _count_work(self, batch: _RunningBatch) -> None:
-        model, seconds_per_token = batch.runner.id, batch.hardware_seconds / batch.packed.tokens
-        if batch.under_backlog:  # A small batch is slower per token, and says little of what a long request will take.
-            self.speeds.add(model, seconds_per_token)
-        counts: Counter[Step] = Counter()
-        for each, step in batch.owners.items():
-            counts[step] += len(each.ids)
-        for step, tokens in counts.items():
-            self.loads.of(model, step.flow).count_seconds(tokens * seconds_per_token)
-            if model in step.reservation.tokens:
-                self._on_tokens(step.flow.caller.name, tokens)
-                self.loads.set_tokens(step.reservation, model, max(0, step.reservation.tokens[model] - tokens))
-
-
-def _is_backlog(runner: Runner, offered: dict[Pass, Step]) -> bool:
-    return sum(len(each.ids) for each in offered) >= runner.packer.capacity * _BACKLOG
 
 
 def _shut_down() -> Unavailable:

@@ -7,12 +7,8 @@ from typing import Any, ClassVar
 from pydantic import BaseModel
 
 from anaume.api.requests import Request
-from model_server.backends.base import Scores
 from model_server.model import Model
-from model_server.scheduling.packing import Pass
-
-Results = Mapping[Pass, list[Scores]]
-"""For each pass, the scores at each of its masks."""
+from model_server.passes import Pass, Results
 
 # A task with a pass for each token yields about this many tokens at a time, so its memory does not grow with the text.
 STEP_TOKENS = 8192
@@ -23,12 +19,14 @@ class Task(ABC):
     answer_type: ClassVar[type[BaseModel]]
 
     advice: ClassVar[str] = ""
-    """How to make one such request cheaper, for the error that says it cannot finish in time."""
+    """If a shorter text costs less: what else makes it cheaper, for the error that says it cannot finish in time."""
 
     tokens: int
     """How many tokens the model will read, in all the passes together. An estimate, if that depends on the scores."""
     other_work: int = 0
     """Work that needs no pass, as the tokens that it counts for towards a request's limit."""
+    window_part: float = 0
+    """If it has a pass for each token: how much of its text each of them reads."""
     step_chars: int = 0
     """About how much text it tokenizes in one step of `run`."""
     answer_chars: int

@@ -5,8 +5,7 @@ from collections.abc import Generator, Iterable, Sequence
 from typing import NamedTuple
 
 from model_server.backends.base import Scores
-from model_server.scheduling.packing import Pass
-from model_server.tasks.base import Results
+from model_server.passes import Pass, Results
 from model_server.tasks.windows import Window
 
 

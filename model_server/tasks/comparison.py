@@ -6,8 +6,7 @@ from collections.abc import Generator, Sequence
 from typing import NamedTuple
 
 from model_server.model import Model
-from model_server.scheduling.packing import Pass
-from model_server.tasks.base import Results
+from model_server.passes import Pass, Results
 from model_server.tasks.scoring import ScoredText, guess, in_steps
 
 # How many tokens are read on each side of a scored token. A fixed number keeps the cost linear in a text's length.

@@ -8,8 +8,8 @@ from typing import Any, NamedTuple
 
 from anaume.api.correct import CorrectAnswer, Correction, CorrectRequest
 from model_server.model import Model
-from model_server.scheduling.packing import Pass
-from model_server.tasks.base import Results, StepwiseTask
+from model_server.passes import Pass, Results
+from model_server.tasks.base import StepwiseTask
 from model_server.tasks.comparison import CONTEXT, NEIGHBOURS, Comparison, compare, gains_above
 from model_server.tasks.confusions import LONGEST_EDIT, Edit, edited, possible_edits
 
@@ -35,7 +35,7 @@ class _Trial(NamedTuple):
 
 class CorrectTask(StepwiseTask):
     request_type, answer_type = CorrectRequest, CorrectAnswer
-    advice = "Send a shorter text, or fewer 'confusions'."
+    advice = "To correct more, send fewer 'confusions'."
 
     def __init__(self, model: Model, request: CorrectRequest, as_pipeline: bool) -> None:
         self._model, self._text, self._threshold = model, request.text, request.threshold

@@ -8,9 +8,9 @@ from anaume import limits
 from anaume.api.fill import Candidate, Fill, FillAnswer, FillRequest, Mask
 from anaume.errors import LimitExceeded
 from model_server.model import Model
-from model_server.scheduling.packing import Pass
+from model_server.passes import Pass, Results
 from model_server.tasks import beams
-from model_server.tasks.base import Results, Task
+from model_server.tasks.base import Task
 from model_server.tasks.targets import Choice
 from model_server.tasks.whole_words import LONGEST_WORD, WINDOW_TOKENS, WordSearch
 from model_server.tasks.windows import Window, windows_around

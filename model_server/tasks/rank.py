@@ -6,8 +6,8 @@ from typing import Any
 
 from anaume.api.rank import RankAnswer, Ranked, RankRequest
 from model_server.model import Model
-from model_server.scheduling.packing import Pass
-from model_server.tasks.base import Results, StepwiseTask
+from model_server.passes import Pass, Results
+from model_server.tasks.base import StepwiseTask
 from model_server.tasks.scoring import ScoredText, guess, in_steps
 
 # About how many characters of JSON an entry takes without its text.
@@ -16,7 +16,7 @@ _ENTRY_CHARS = 100
 
 class RankTask(StepwiseTask):
     request_type, answer_type = RankRequest, RankAnswer
-    advice = "Send fewer or shorter texts, or set 'context' to a few dozen tokens."
+    advice = "To rank more, set 'context' to a few dozen tokens."
 
     def __init__(self, model: Model, request: RankRequest, as_pipeline: bool) -> None:
         self._model, self._request = model, request

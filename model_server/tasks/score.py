@@ -7,9 +7,9 @@ from anaume.api.score import Alternative, ScoreAnswer, ScoredToken, ScoreRequest
 from anaume.errors import InvalidRequest
 from model_server.backends.base import Scores
 from model_server.model import Model
-from model_server.scheduling.packing import Pass
+from model_server.passes import Pass, Results
 from model_server.tasks import beams
-from model_server.tasks.base import Results, StepwiseTask
+from model_server.tasks.base import StepwiseTask
 from model_server.tasks.scoring import ScoredText, in_steps
 
 # About how many characters of JSON a token and a candidate take.
@@ -20,7 +20,7 @@ _GREATEST_POWER = 709
 
 class ScoreTask(StepwiseTask):
     request_type, answer_type = ScoreRequest, ScoreAnswer
-    advice = "Send a shorter text, or set 'context' to a few dozen tokens."
+    advice = "To score more, set 'context' to a few dozen tokens."
 
     def __init__(self, model: Model, request: ScoreRequest, as_pipeline: bool) -> None:
         self._model, self._request = model, request
@@ -28,6 +28,7 @@ class ScoreTask(StepwiseTask):
         if not self._text.is_readable and not any(self._text.unknown_chars):  # Its score would be perfect.
             raise InvalidRequest("'text' has only characters that the model does not read.")
         self.tokens = self._text.tokens_to_read
+        self.window_part = min(1, self.tokens / len(self._text.pieces) ** 2)
         self.answer_chars = len(self._text.pieces) * (_TOKEN_CHARS + (request.top_k or 0) * _CANDIDATE_CHARS)
 
     def run(self) -> Generator[list[Pass], Results, ScoreAnswer]:

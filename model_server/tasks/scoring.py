@@ -9,8 +9,8 @@ import numpy as np
 
 from model_server.backends.base import Scores
 from model_server.model import Model
-from model_server.scheduling.packing import Pass
-from model_server.tasks.base import STEP_TOKENS, Results
+from model_server.passes import Pass, Results
+from model_server.tasks.base import STEP_TOKENS
 
 K = TypeVar("K")
 

@@ -4,8 +4,7 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from model_server.scheduling.packing import Pass
-from model_server.tasks.base import Results
+from model_server.passes import Pass, Results
 from model_server.tasks.windows import Window
 from model_server.text.spelling import Spelling
 

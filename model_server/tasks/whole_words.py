@@ -8,8 +8,7 @@ import numpy as np
 
 from model_server.backends.base import Ints
 from model_server.model import Model
-from model_server.scheduling.packing import Pass
-from model_server.tasks.base import Results
+from model_server.passes import Pass, Results
 from model_server.tasks.beams import Beam, best
 from model_server.tasks.windows import Window
 from model_server.text import words

@@ -78,7 +78,7 @@ async def test_retries_honour_retry_after(kind, respx_mock, waits):
         httpx.Response(503, headers={"retry-after": later}),
         httpx.Response(200, json={"version": "9", "models": [], "added_later": 1}),
     ]
-    assert (await done(kind("http://service.test/prefix", api_key="key").info())).version == "9"
+    assert (await done(kind("http://service.test/prefix", api_key="key", timeout=100).info())).version == "9"
     assert [low <= wait <= high for wait, (low, high) in zip(waits, [(7, 9), (0.5, 1), (15, 27)], strict=True)] == [
         True
     ] * 3
@@ -91,7 +91,7 @@ async def test_retries_honour_retry_after(kind, respx_mock, waits):
         (httpx.Response(429, json=REFUSAL, headers={"retry-after": "3600"}), 1, "overloaded"),
         (httpx.Response(504, json=REFUSAL | {"code": "deadline_exceeded"}), 1, "deadline_exceeded"),
         (httpx.Response(200, text="<html>"), 1, "unexpected_answer"),
-        (httpx.ReadTimeout("slow"), 1, "unreachable"),
+        (httpx.ReadTimeout("slow"), 1, "deadline_exceeded"),
         (httpx.ConnectError("refused"), 3, "unreachable"),
     ],
 )
@@ -100,6 +100,13 @@ async def test_when_it_gives_up(kind, respx_mock, waits, response, calls, code):
     with pytest.raises(anaume.ServiceError) as failure:
         await done(kind("http://service.test", retries=2).fill("[MASK]"))
     assert (route.call_count, failure.value.code) == (calls, code)
+
+
+async def test_the_timeout_is_sent_and_retries_stay_within_it(kind, respx_mock, waits):
+    route = respx_mock.post("http://service.test/invocations").respond(429, json=REFUSAL, headers={"retry-after": "1"})
+    with pytest.raises(anaume.ServiceError, match="Full"):
+        await done(kind("http://service.test", timeout=0.3).fill("[MASK]"))
+    assert ([call.request.headers["x-request-timeout"] for call in route.calls], waits) == (["0.3"], [])
 
 
 def test_the_public_names_import_with_no_server_or_ml_library():

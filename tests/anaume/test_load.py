@@ -81,7 +81,7 @@ def test_closing_fails_the_calls_under_way(bundle):
     with ThreadPoolExecutor(8) as pool:
         with anaume.load(bundle("bert")) as model:
             calls = [pool.submit(model.score, f"{number}{LONG[:3000]}") for number in range(8)]
-            wait_until(lambda: model._engine._engine.scheduler.held)
+            wait_until(lambda: model._engine._engine.scheduler.admission.tokens)
         assert "has been closed" in str(calls[-1].exception(60))
 
 

@@ -1,4 +1,3 @@
-import asyncio
 import json
 import signal
 import subprocess
@@ -11,19 +10,15 @@ import psutil
 import pytest
 from pydantic import BaseModel
 
-import anaume
 from anaume.api.requests import TextRequest
-from anaume.errors import InvalidRequest, Overloaded
-from anaume.settings import EngineSettings, ModelServerSettings
+from anaume.errors import InvalidRequest, LimitExceeded, UnknownModel
+from anaume.settings import EngineSettings
 from model_server.engine import Engine
 from model_server.model import Model
-from model_server.scheduling.packing import Pass
-from model_server.server import open_registry
+from model_server.passes import Pass
 from model_server.tasks import TASKS
 from model_server.tasks.base import Task
-from tests.support.gated import GatedBackend
 from tests.support.services import wait_until
-from tests.support.stores import make_store
 
 pytestmark = pytest.mark.anyio
 REQUEST = {"text": "雨が[MASK]"}
@@ -37,60 +32,40 @@ async def engine(bundle):
         yield made
 
 
-async def test_answers_are_typed_and_shaped_as_what_was_asked(engine):
-    one, array = await engine.answer(REQUEST), await engine.answer([REQUEST | {"top_k": 2}, REQUEST])
-    assert [(type(each), len(each.labels)) for each in array.answers] == [
-        (anaume.FillAnswer, 2),
-        (anaume.FillAnswer, 5),
-    ]
-    assert json.loads(one.json)["labels"] == json.loads(array.json)[1]["labels"] == one.answers[0].labels
+async def answered(engine, content, **options):
+    return json.loads((await engine.answer(content, **options)).json)
+
+
+async def test_answers_are_shaped_as_what_was_asked(engine):
+    one, array = await answered(engine, REQUEST), await answered(engine, [REQUEST | {"top_k": 2}, REQUEST])
+    assert [each["labels"] for each in array] == [one["labels"][:2], one["labels"]]
     with pytest.raises(InvalidRequest, match=r"^Array item 1: Nothing is masked"):
         await engine.answer([REQUEST, {"text": "雨"}])
 
 
-async def test_it_refuses_by_itself_when_full_and_frees_the_room(engine):
-    (model,) = engine.registry.models
-    model.backend = backend = GatedBackend(model.backend)
-    backend.hold()
-    calls = [asyncio.create_task(engine.answer(REQUEST)) for _ in range(12)]
-    await asyncio.wait(calls[8:], timeout=30)
-    backend.open.set()
-    outcomes = await asyncio.gather(*calls, return_exceptions=True)
-    assert [isinstance(each, Overloaded) for each in outcomes] == [False] * 8 + [True] * 4
-    assert engine.scheduler.held == 0
-
-
-async def test_a_flood_for_one_model_leaves_room_for_another(bundle, tmp_path):
-    settings = ModelServerSettings(queue_tokens=16, cache_size=0)
-    store = make_store(tmp_path, {"flooded/1": bundle("bert"), "calm/1": bundle("bert")})
-    engine = Engine(await asyncio.to_thread(open_registry, store, settings), settings)
-    model = engine.registry.find("flooded").model
-    model.backend = backend = GatedBackend(model.backend)
-    backend.hold()
+@pytest.mark.parametrize("cache_size", [0, 100])
+async def test_an_array_can_have_an_error_in_the_place_of_each_bad_item(bundle, cache_size):
+    settings = EngineSettings(cache_size=cache_size)
+    engine = Engine(Model.load(bundle("bert"), settings), settings)
+    bad = [7, {"text": "雨"}, {"text": "雨"}, REQUEST | {"model": "typo"}, REQUEST | {"top_k": 10**6}]
     async with engine.running():
-        flood = [asyncio.create_task(engine.answer(REQUEST, "flooded")) for _ in range(12)]
-        await asyncio.wait(flood[8:], timeout=30)
-        calm = [asyncio.create_task(engine.answer(REQUEST, "calm")) for _ in range(9)]
-        await asyncio.wait(calm[8:], timeout=30)
-        backend.open.set()
-        outcomes = await asyncio.gather(*flood, *calm[:8], return_exceptions=True)
-        await asyncio.gather(calm[8], return_exceptions=True)
-    assert [isinstance(each, Overloaded) for each in outcomes] == [False] * 8 + [True] * 4 + [False] * 8
+        answers = await answered(engine, [each for item in bad for each in (item, REQUEST)], return_errors=True)
+        alone = await answered(engine, REQUEST, return_errors=True)
+        assert [each["labels"] for each in answers[1::2]] == [alone["labels"]] * 5
+        assert [each["code"] for each in answers[::2]] == ["invalid_request"] * 3 + ["unknown_model", "limit_exceeded"]
+        assert answers[2]["error"].startswith("Nothing is masked")
+        with pytest.raises(InvalidRequest):
+            await engine.answer({"text": "雨"}, return_errors=True)
+        with pytest.raises(UnknownModel):
+            await engine.answer([REQUEST], model="typo", return_errors=True)
 
 
-async def test_short_requests_with_targets_are_not_taken_for_long_ones(bundle):
-    settings = EngineSettings(cache_size=0)
-    roomy = Engine(Model.load(bundle("bert"), settings), settings)
-    async with roomy.running():
-        replies = await asyncio.gather(*(roomy.answer(REQUEST | {"targets": ["海", "山"]}) for _ in range(64)))
-    assert [len(reply.answers[0].labels) for reply in replies] == [2] * 64
-
-
-async def test_the_calls_of_the_first_release_still_work(engine):
-    with engine.scheduler.admit(0) as lane:
-        (answer,) = await engine.fill([REQUEST], lane=lane, numbered=True, model="bert")
-    assert json.loads(answer)["labels"] == (await engine.answer(REQUEST)).answers[0].labels
-    assert len(json.loads(await engine.tokenize(REQUEST))["tokens"]) == 3
+async def test_cached_answers_count_towards_the_limit_on_a_response(bundle):
+    engine, request = Engine(Model.load(bundle("bert"), EngineSettings()), EngineSettings()), REQUEST | {"top_k": 1_000}
+    async with engine.running():
+        await engine.answer(request)
+        with pytest.raises(LimitExceeded, match="16,000,000 characters"):
+            await engine.answer([request] * 2_000)
 
 
 class FirstTokenRequest(TextRequest):
@@ -123,8 +98,8 @@ class FirstToken(Task):
 async def test_a_new_task_is_one_class_and_one_row(engine, monkeypatch):
     monkeypatch.setitem(TASKS, "first", FirstToken)
     requests = [{"task": "first", "text": "雨が降る"}, {"text": "雨が降る", "mask_index": 1, "targets": ["雨"]}]
-    first, fill = (await engine.answer(requests)).answers
-    assert first.probability == pytest.approx(fill.masks[0].candidates[0].score, rel=1e-4)
+    first, fill = await answered(engine, requests)
+    assert first["probability"] == pytest.approx(fill["masks"][0]["candidates"][0]["score"], rel=1e-4)
 
 
 PAUSED = """

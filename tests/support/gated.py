@@ -1,18 +1,23 @@
-"""A real model server in a thread, whose backend the test can hold, break and watch."""
+"""Real servers in threads, whose backend the test can hold, break and watch."""
 
+import os
 import socket
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from types import SimpleNamespace
+from unittest.mock import patch
 
+import httpx
 import uvicorn
 
-from anaume.settings import ModelServerSettings
+from anaume.settings import GatewaySettings, ModelServerSettings
 from model_server.app import create_app
 from model_server.engine import Engine
 from model_server.model import Model
-from tests.support.services import gateway_to, wait_until
+from model_server.scheduling.speed import Speed
+from tests.support.services import clean_environment, gateway_to, wait_until
+from web_server.app import create_app as create_gateway
 
 TOKENS = 4
 
@@ -45,51 +50,77 @@ class GatedBackend:
 
 
 @contextmanager
-def gated_server(bundle, **options):
-    settings = ModelServerSettings(**{"cache_size": 0} | options)
-    model = Model.load(bundle, settings)
-    model.backend = backend = GatedBackend(model.backend)
-    model.spare = 0  # One batch at a time, so that tests can tell their order.
-    engine, stuck = Engine(model, settings), threading.Event()
-    server = uvicorn.Server(uvicorn.Config(create_app(engine, settings, stuck.set), log_config=None))
+def in_thread(app):
+    """Serves an app on loopback from this process, and gives its port."""
+    server = uvicorn.Server(uvicorn.Config(app, log_config=None, timeout_graceful_shutdown=1))
     with socket.create_server(("127.0.0.1", 0)) as sock:
-        url = f"http://127.0.0.1:{sock.getsockname()[1]}"
         thread = threading.Thread(target=server.run, args=([sock],))
         thread.start()
         try:
             wait_until(lambda: server.started)
-            yield SimpleNamespace(
-                url=url, endpoint=f"{url}/inferences", backend=backend, queue=engine.scheduler, stuck=stuck
-            )
+            yield sock.getsockname()[1]
         finally:
-            backend.open.set()
             server.should_exit = True
             thread.join()
 
 
+def gated_model(bundle, settings):
+    model = Model.load(bundle, settings)
+    model.backend = GatedBackend(model.backend)
+    model.spare = 0  # One batch at a time, so that tests can tell their order.
+    return model
+
+
 @contextmanager
-def gated_tiers(bundle, gateway_env=None, **options):
-    """The model server, and a real gateway to it with keys on."""
+def gated_server(bundle, tokens_a_second=10**6, **options):
+    """`tokens_a_second` replaces the speed that is measured at loading, which depends on the machine."""
+    settings = ModelServerSettings(**{"cache_size": 0} | options)
+    model, stuck = gated_model(bundle, settings), threading.Event()
+    model.speed, engine = Speed(1 / tokens_a_second), Engine(model, settings)
+    with in_thread(create_app(engine, settings, stuck.set)) as port:
+        try:
+            yield SimpleNamespace(
+                url=(url := f"http://127.0.0.1:{port}"),
+                endpoint=f"{url}/inferences",
+                backend=model.backend,
+                queue=engine.scheduler.admission,
+                stuck=stuck,
+            )
+        finally:
+            model.backend.open.set()
+
+
+@contextmanager
+def gateway_in_thread(endpoint, **env):
+    with patch.dict(os.environ, clean_environment(env | {"ENDPOINT_URL": endpoint}), clear=True):
+        app = create_gateway(GatewaySettings())
+    with (
+        in_thread(app) as port,
+        httpx.Client(
+            base_url=(url := f"http://127.0.0.1:{port}"), timeout=120, trust_env=False, verify=False
+        ) as client,
+    ):
+        yield SimpleNamespace(url=url, port=port, client=client, status=lambda route: client.get(route).status_code)
+
+
+@contextmanager
+def gated_tiers(bundle, gateway_env=None, as_process=False, **options):
+    """The model server, and a gateway to it with keys on. `as_process` runs that under Gunicorn."""
     env = {"ANAUME_API_KEYS": "key", "NUM_WORKER": "1"} | (gateway_env or {})
     with (
         gated_server(bundle, **options) as model,
-        gateway_to(model.endpoint, **env) as gateway,
+        (gateway_to if as_process else gateway_in_thread)(model.endpoint, **env) as gateway,
         ThreadPoolExecutor(40) as pool,
     ):
         gateway.client.headers["x-api-key"] = "key"
-        gateway.post = lambda body, key="key": gateway.client.post(
-            "/invocations", json=body, headers={"x-api-key": key}
+        gateway.post = lambda body, key="key", **headers: gateway.client.post(
+            "/invocations", json=body, headers={"x-api-key": key} | headers
         )
         gateway.later = lambda *arguments: pool.submit(gateway.post, *arguments)
         try:
             yield model, gateway
         finally:
             model.backend.open.set()
-
-
-def set_speed(model, tokens_a_second):
-    """What admission takes the model's speed to be, so that it runs no batches to measure it."""
-    model.queue.speeds.seconds_per_token = lambda model_id: 1 / tokens_a_second if model_id else 0
 
 
 def request(word="雨"):

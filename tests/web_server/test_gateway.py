@@ -1,6 +1,7 @@
 """The gateway alone, with respx in the model server's place."""
 
 import asyncio
+import time
 
 import httpx
 import pytest
@@ -42,7 +43,7 @@ async def test_bodies_and_answers_pass_through_as_they_are(gateway, model, statu
 
 
 async def test_a_caller_whose_bodies_fill_a_workers_memory_keeps_no_other_out(gateway, model, monkeypatch, tmp_path):
-    monkeypatch.setattr("anaume.http.memory._MAX_HELD_BYTES", MAX_BODY_BYTES)
+    monkeypatch.setattr("anaume.http.gate._MAX_HELD_BYTES", MAX_BODY_BYTES)
     (keys := tmp_path / "keys.toml").write_text('keys = {flood.key = "flood", calm.key = "calm"}')
     client, arrived, answered = gateway(keys_file=keys), asyncio.Event(), asyncio.Event()
 
@@ -64,8 +65,8 @@ async def test_a_caller_whose_bodies_fill_a_workers_memory_keeps_no_other_out(ga
 
 
 async def test_parameters_repeated_for_each_text_count_against_the_workers_memory(gateway, model, monkeypatch):
-    monkeypatch.setattr("anaume.http.memory._MAX_HELD_BYTES", 1_000_000)
-    monkeypatch.setattr("anaume.http.memory._SPARE_BYTES", 0)
+    monkeypatch.setattr("anaume.http.gate._MAX_HELD_BYTES", 1_000_000)
+    monkeypatch.setattr("anaume.http.gate._SPARE_BYTES", 0)
     model.post("/inferences").respond(json=[])
     for texts, status in ((200, 429), (80, 200), (80, 200)):
         body = {"inputs": ["[MASK]"] * texts, "parameters": {"targets": ["a" * 100] * 100}}
@@ -97,7 +98,7 @@ async def test_a_silent_model_server_meets_the_deadline(gateway, model):
 
 async def test_after_a_refusal_it_refuses_only_like_requests_without_asking(gateway, model, tmp_path):
     (keys := tmp_path / "keys.toml").write_text('keys = {flood.key = "f", calm.key = "c"}')
-    route = model.post("/inferences").respond(429, headers={"x-anaume-backlog": "20", "x-anaume-kind": "short"})
+    route = model.post("/inferences").respond(429, headers={"x-anaume-backlog": "20"})
     client = gateway(keys_file=keys)
 
     def post(key="f", url="/invocations", **body):
@@ -112,11 +113,37 @@ async def test_after_a_refusal_it_refuses_only_like_requests_without_asking(gate
     assert [response.status_code for response in await asyncio.gather(*others)] == [200] * 4
 
 
-async def test_a_refused_array_in_a_small_body_says_nothing_of_short_requests(gateway, model):
-    full = httpx.Response(429, headers={"x-anaume-backlog": "20", "x-anaume-kind": "long"})
-    model.post("/inferences").mock(side_effect=[full, httpx.Response(200)])
-    client = gateway()
-    assert [(await client.post("/invocations", content=b"[]")).status_code for _ in range(2)] == [429, 200]
+async def test_a_refusal_says_nothing_of_a_smaller_request_or_another_shape(gateway, model):
+    model.post("/inferences").mock(
+        side_effect=[httpx.Response(429, headers={"x-anaume-backlog": "20"}), *[httpx.Response(200)] * 3]
+    )
+    client, text = gateway(), {"text": "[MASK]" * 9}
+    bodies = [[text] * 2, [text] * 3, [text], {"text": "[MASK]" * 99}, [text | {"whole_word": True}] * 2]
+    assert [(await client.post("/invocations", json=body)).status_code for body in bodies] == [429, 429, 200, 200, 200]
+
+
+async def test_a_worker_that_is_behind_refuses_only_a_caller_with_hundreds_of_requests(gateway, model, tmp_path):
+    (keys := tmp_path / "keys.toml").write_text('keys = {flood.key = "f", calm.key = "c"}')
+    client, release, arrived = gateway(keys_file=keys), asyncio.Event(), asyncio.Semaphore(0)
+
+    async def answer(request):
+        if request.content:
+            arrived.release()
+            await release.wait()
+        return httpx.Response(200)
+
+    def post(key, content=b""):
+        return client.post("/invocations", content=content, headers={"x-api-key": key})
+
+    model.route().mock(side_effect=answer)
+    held = [asyncio.create_task(post("f", b"held")) for _ in range(256)]
+    for _ in held:
+        await arrived.acquire()
+    assert (await post("f")).status_code == 200
+    time.sleep(0.15)  # noqa: ASYNC251 (This is what puts the loop behind.)
+    assert [(await call).status_code for call in (post("f"), post("c"), client.get("/ping"))] == [429, 200, 200]
+    release.set()
+    assert {response.status_code for response in await asyncio.gather(*held)} == {200}
 
 
 async def test_a_limited_key_gets_no_answer_from_a_model_server_that_ignores_limits(gateway, model, tmp_path):
@@ -129,7 +156,7 @@ async def test_a_limited_key_gets_no_answer_from_a_model_server_that_ignores_lim
 
 async def test_a_caller_cannot_set_the_headers_between_the_tiers(gateway, model):
     route = model.post("/inferences").respond(200)
-    forged = {"x-anaume-caller": '["vip",1000,null]', "x-anaume-record": "1", "x-anaume-deadline": "[999,999]"}
+    forged = {"x-anaume-caller": '["vip",1000,null]', "x-anaume-key-id": "1", "x-anaume-deadline": "[999,999]"}
     await gateway().post("/invocations", headers=forged)
     assert not forged.items() & dict(route.calls.last.request.headers).items()
 

@@ -11,7 +11,7 @@ from anaume.errors import ApiError
 from anaume.http.responses import response_for
 from anaume.settings import GatewaySettings
 from web_server.admin import Admin
-from web_server.proxy import Exchange, Handler, Proxy
+from web_server.proxy import Fills, Handler, Proxy
 
 
 @dataclass(frozen=True)
@@ -38,7 +38,7 @@ class BodyFormat:
 
     keys: tuple[str, ...]
     claims: Callable[[dict[str, Any]], bool]
-    answer: Callable[[Exchange, dict[str, Any]], Awaitable[Response]]
+    translate: Callable[[dict[str, Any]], Fills]
 
 
 @dataclass(frozen=True)

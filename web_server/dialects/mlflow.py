@@ -12,7 +12,7 @@ from anaume.http.body import decode_json, decode_text, media_type
 from anaume.http.responses import json_response
 from anaume.limits import MAX_ARRAY_LENGTH
 from web_server.dialects.base import BodyFormat, Dialect, Gateway
-from web_server.proxy import Exchange
+from web_server.proxy import Exchange, Fills
 
 _OWN_KEYS = ("dataframe_split", "dataframe_records", "instances")
 _KEYS = (*_OWN_KEYS, "inputs")
@@ -44,7 +44,7 @@ def error_response(error: ApiError) -> Response:
     return json_response({"error_code": code, "message": str(error)}, status, error.headers)
 
 
-async def answer(exchange: Exchange, content: dict[str, Any]) -> Response:
+def translate(content: dict[str, Any]) -> Fills:
     keys = [key for key in _KEYS if key in content]
     if len(keys) != 1:
         raise InvalidRequest(f"The body must have exactly one of {', '.join(_KEYS)}.")
@@ -66,13 +66,17 @@ async def answer(exchange: Exchange, content: dict[str, Any]) -> Response:
     # Of the pipeline's parameters, this is the only one that can change the best word.
     targets = (params or {}).get("targets")
     options = {"top_k": 1, "targets": [targets] if isinstance(targets, str) else targets}
-    answers = await exchange.fill(texts, options)
+    return Fills(texts, options, _shape)
+
+
+def _shape(answers: list[dict[str, Any]]) -> object:
     words = [[mask["candidates"][0]["token_str"] for mask in each["masks"]] for each in answers]
-    return exchange.respond({"predictions": words[0] if len(words) == 1 else [_word_or_words(each) for each in words]})
+    return {"predictions": words[0] if len(words) == 1 else [_word_or_words(each) for each in words]}
 
 
 async def _answer_any_form(exchange: Exchange) -> Response:
     """This route is MLflow's alone, so it can also take CSV and the bare frames of older clients."""
+    content: Any
     if media_type(exchange.headers) == "text/csv":
         lines = io.StringIO(decode_text(exchange.body, exchange.headers), newline="")
         header, *records = list(islice(filter(None, read_rows(lines, "The body")), MAX_ARRAY_LENGTH + 2)) or [[]]
@@ -80,13 +84,14 @@ async def _answer_any_form(exchange: Exchange) -> Response:
             raise LimitExceeded(f"The CSV has over the limit of {MAX_ARRAY_LENGTH:,} rows; split it.")
         if not records or "[MASK]" in header[0] or any(len(record) > len(header) for record in records):
             raise InvalidRequest("The CSV needs a header, then rows of no more columns. Quote a text that has commas.")
-        return await answer(exchange, {"instances": records})
-    content = decode_json(exchange.body, exchange.headers)
+        content = {"instances": records}
+    else:
+        content = decode_json(exchange.body, exchange.headers)
     if not isinstance(content, dict):
         content = {"dataframe_records": content}
     elif "data" in content and "columns" in content:
         content = {"dataframe_split": content, "params": content.get("params")}
-    return await answer(exchange, content)
+    return exchange.respond(await exchange.fill(translate(content)))
 
 
 def _first(row: object) -> object:
@@ -107,5 +112,5 @@ DIALECT = Dialect(
     open_paths=("/health",),
     error_response=error_response,
     error_prefixes=("/model/", "/health"),
-    body_format=BodyFormat(_KEYS, _claims, answer),
+    body_format=BodyFormat(_KEYS, _claims, translate),
 )

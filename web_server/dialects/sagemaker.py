@@ -33,7 +33,7 @@ def add_routes(app: FastAPI, gateway: Gateway) -> None:
     @app.post("/models", include_in_schema=False)
     async def load(request: Request) -> Response:
         check_allowed(request)
-        content = await read_object(request)
+        content = read_object(request)
         name, url = content.get("model_name"), content.get("url")
         if not (name and url and isinstance(name, str) and isinstance(url, str)):
             raise InvalidRequest("The body needs 'model_name', and a folder as 'url'.")

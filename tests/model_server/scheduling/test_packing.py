@@ -3,7 +3,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from model_server.backends.rows import select, to_rows
-from model_server.scheduling.packing import Packer, Pass
+from model_server.passes import Pass
+from model_server.scheduling.packing import Packer
 
 lengths = st.lists(st.integers(3, 64), min_size=1, max_size=40)
 shapes = st.sampled_from([[], [(1, 64)], [(1, 16), (4, 32), (2, 64)]])

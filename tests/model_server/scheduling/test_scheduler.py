@@ -11,9 +11,11 @@ from anaume.errors import InferenceFailed, Unavailable
 from anaume.settings import EngineSettings
 from model_server.backends import onnx
 from model_server.model import Model
-from model_server.scheduling import scheduler as scheduling
-from model_server.scheduling.packing import Packer, Pass
-from model_server.scheduling.reservation import Kind, Reservation, Terms
+from model_server.passes import Pass
+from model_server.scheduling.packing import Packer
+from model_server.scheduling.scheduler import Scheduler
+from model_server.scheduling.speed import Speed
+from model_server.scheduling.ticket import Terms, Ticket
 from model_server.self_check import probe_pass
 
 pytestmark = pytest.mark.anyio
@@ -22,7 +24,7 @@ pytestmark = pytest.mark.anyio
 class Clock:
     now = 0.0
 
-    def monotonic(self):
+    def __call__(self):
         return self.now
 
 
@@ -33,7 +35,7 @@ class Runner:
 
     def __init__(self, name, log, clock=None, cost=0, spare=0):
         self.name, self.log, self.clock, self.cost, self.spare = name, log, clock or Clock(), cost, spare
-        self.id, self.open = name, threading.Event()
+        self.speed, self.open = Speed(0), threading.Event()
         self.open.set()
 
     def run(self, packed):
@@ -44,20 +46,24 @@ class Runner:
 
 
 @pytest.fixture
-def scheduler():
-    made = scheduling.Scheduler(10**6, lambda *_: None, lambda *_: None)
+def clock():
+    return Clock()
+
+
+@pytest.fixture
+def scheduler(clock):
+    made = Scheduler(10**6, clock, lambda *_: None, lambda *_: None)
     yield made
     made.close()
 
 
-def ask(scheduler, runner, tokens=8, caller=UNNAMED, kind=Kind.SHORT):
+def ask(scheduler, runner, tokens=8, caller=UNNAMED, is_bulk=False):
     passes = [Pass(np.arange(tokens), [1], 5)]
-    return asyncio.ensure_future(scheduler.run(Reservation(Terms(caller), kind), runner, passes))
+    return asyncio.ensure_future(scheduler.run(Ticket(Terms(caller), is_bulk), runner, passes))
 
 
-async def test_models_get_equal_time_however_long_their_queues(scheduler, monkeypatch):
-    clock, log = Clock(), []
-    monkeypatch.setattr(scheduling, "time", clock)
+async def test_models_get_equal_time_however_long_their_queues(scheduler, clock):
+    log = []
     slow, quick = Runner("slow", log, clock, cost=3), Runner("quick", log, clock, cost=1)
     await asyncio.gather(*[ask(scheduler, slow) for _ in range(5)])
     log.clear()
@@ -69,22 +75,24 @@ async def test_models_get_equal_time_however_long_their_queues(scheduler, monkey
 async def test_a_second_batch_runs_beside_the_first_only_under_a_backlog(scheduler):
     runner = Runner("model", [], spare=1)
     runner.open.clear()
+    runner.packer = Mock(wraps=runner.packer, capacity=8)
     calls = [ask(scheduler, runner), ask(scheduler, runner, 3)]
     await asyncio.sleep(0)
-    assert len(scheduler._running) == 1
+    assert runner.packer.pack.call_count == 1
     calls += [ask(scheduler, runner, 3), ask(scheduler, runner), ask(scheduler, runner)]
     await asyncio.sleep(0)
-    assert len(scheduler._running) == 2
+    assert runner.packer.pack.call_count == 2
     runner.open.set()
     await asyncio.gather(*calls)
 
 
 async def test_no_second_batch_delays_a_model_that_was_just_served(scheduler):
     runner = Runner("busy", [], spare=1)
+    runner.packer = Mock(wraps=runner.packer, capacity=8)
     await ask(scheduler, Runner("other", []))
     calls = [ask(scheduler, runner) for _ in range(4)]
     await asyncio.sleep(0)
-    assert len(scheduler._running) == 1
+    assert runner.packer.pack.call_count == 1
     await asyncio.gather(*calls)
 
 
@@ -107,7 +115,7 @@ async def test_an_error_around_a_batch_fails_its_requests_and_no_others(broken):
     runner.run, runner.packer = Mock(wraps=runner.run), Mock(wraps=runner.packer, capacity=8)
     part = (hooks | {"results": runner.run, "packer": runner.packer.pack})[broken]
     part.side_effect = [{} if broken == "results" else ZeroDivisionError, DEFAULT, DEFAULT]
-    scheduler = scheduling.Scheduler(10**6, **hooks)
+    scheduler = Scheduler(10**6, Clock(), **hooks)
     first, second = await asyncio.gather(ask(scheduler, runner), ask(scheduler, runner), return_exceptions=True)
     assert isinstance(first, InferenceFailed)
     assert list(second.values()) == [[]]
@@ -126,22 +134,23 @@ async def test_busy_callers_share_a_model_by_weight(scheduler):
     assert [shares[name] for name in ("flood", "triple", "plain")] == pytest.approx([10, 30, 10], abs=2)
 
 
-async def test_a_caller_gets_no_more_by_sending_several_kinds(scheduler):
+async def test_a_caller_gets_no_more_by_using_both_lanes(scheduler):
     runner, order = Runner("model", []), []
 
-    async def call(name, kind):
-        await ask(scheduler, runner, caller=Caller(name), kind=kind)
+    async def call(name, is_bulk):
+        await ask(scheduler, runner, caller=Caller(name), is_bulk=is_bulk)
         order.append(name)
 
     await asyncio.gather(
-        *[call("many", kind) for kind in Kind for _ in range(60)], *[call("one", Kind.LONG) for _ in range(60)]
+        *[call("many", is_bulk) for is_bulk in (False, True) for _ in range(60)],
+        *[call("one", True) for _ in range(60)],
     )
     assert order[:60].count("one") == pytest.approx(30, abs=3)
 
 
 async def test_a_short_request_goes_next_however_many_long_ones_wait(scheduler):
     runner = Runner("model", [])
-    longs = [ask(scheduler, runner, caller=Caller(str(index % 8)), kind=Kind.LONG) for index in range(200)]
+    longs = [ask(scheduler, runner, caller=Caller(str(index % 8)), is_bulk=True) for index in range(200)]
     for turn in (10, 50, 90):
         await longs[turn]
         before = len(runner.log)
@@ -185,13 +194,13 @@ async def test_batches_side_by_side_each_get_their_own_result(bundle, threads, m
 
 
 @pytest.mark.parametrize(("tokens", "counted"), [(512, 40), (8_192, 5)])
-async def test_a_very_long_text_gets_longer_before_it_counts_as_stuck(scheduler, monkeypatch, tokens, counted):
-    monkeypatch.setattr(scheduling, "time", clock := Clock())
+async def test_a_very_long_text_gets_longer_before_it_counts_as_stuck(scheduler, clock, tokens, counted):
     runner = Runner("model", [])
     runner.open.clear()
     call = ask(scheduler, runner, tokens)
     await asyncio.sleep(0)
     clock.now += 40
+    scheduler.watch(40)
     found = scheduler.longest_running
     runner.open.set()
     await call

@@ -3,12 +3,13 @@
 import httpx
 import pytest
 
+from anaume.api.requests import parse_request
 from anaume.settings import EngineSettings
-from model_server.items import Item
+from model_server.items import chars_to_tokenize
 from model_server.model import Model
+from model_server.tasks import TASKS
 from model_server.tasks.base import STEP_TOKENS
 from tests.support.checkpoints import MAX_TOKENS, SENTENCES
-from tests.support.gated import set_speed
 from tests.support.reference import assert_error
 from tests.support.services import wait_until
 
@@ -31,7 +32,8 @@ def model(bundle):
 
 def run(model, request):
     """The tokens that it stated, and those of each step."""
-    task = Item.parse(request, None, None, False).task(model)
+    task_type = TASKS[request.get("task", "fill")]
+    task = task_type(model, parse_request(task_type.request_type, request), False)
     steps, sizes, results = task.run(), [], None
     try:
         while True:
@@ -59,7 +61,7 @@ def test_long_replacements_for_unknown_characters_are_counted(model):
 
 def test_a_short_text_with_many_possible_edits_counts_as_large_work():
     request = {"task": "correct", "text": "あ" * 900, "confusions": [["あ", *map(str, range(99))]]}
-    assert Item.parse(request, None, None, False).chars > 10_000
+    assert chars_to_tokenize(request) > 10_000
 
 
 def test_the_cost_of_a_correction_is_linear_in_the_length(model):
@@ -74,7 +76,7 @@ def test_each_is_computed_once_and_stops_when_its_caller_leaves(tiers):
         model.backend.hold()
         with pytest.raises(httpx.ReadTimeout):
             gateway.client.post("/invocations", json=request, timeout=0.2)
-        wait_until(lambda: not model.queue.held)
+        wait_until(lambda: not model.queue.tokens)
         model.backend.open.set()
         assert len(model.backend.batches) <= before + 1
         first, computed = gateway.post(request).json(), len(model.backend.batches)
@@ -83,8 +85,7 @@ def test_each_is_computed_once_and_stops_when_its_caller_leaves(tiers):
 
 
 def test_a_text_too_long_to_score_in_time_is_refused_at_once_with_advice(tiers):
-    model, gateway = tiers()
-    set_speed(model, 100)
+    model, gateway = tiers(tokens_a_second=100)
     assert_error(gateway.post({"task": "score", "text": LONG}), 422, "limit_exceeded", "set 'context'")
     assert model.backend.texts_run == 0
     assert gateway.post({"task": "score", "text": LONG, "context": 3}).status_code == 200

@@ -13,7 +13,7 @@ from anaume.bundle.manifest import read_manifest
 from anaume.errors import TraceError
 from anaume.settings import EngineSettings
 from model_server.model import Model
-from model_server.scheduling.packing import Pass
+from model_server.passes import Pass
 from tests.support.checkpoints import SENTENCES
 from tests.support.engine import ask
 from tests.support.reference import expected

@@ -7,11 +7,12 @@ from fastapi import Request, Response
 from anaume.settings import GatewaySettings
 from web_server import app
 from web_server.dialects.base import Dialect
+from web_server.proxy import Fills
 
 
 def add_routes(routes, gateway):
     async def best_word(exchange):
-        (answer,) = await exchange.fill([exchange.body.decode()], {})
+        (answer,) = await exchange.fill(Fills([exchange.body.decode()], {}))
         return Response(answer["labels"][0])
 
     @routes.post("/plain/word")

@@ -87,9 +87,12 @@ def test_json_lines_get_one_line_each_in_order(tiers):
         299: b'{"model": "x", "text": "a"}',
     }
     body = b"\r\n".join(bad.get(number, line) for number, line in enumerate(lines)) + b'\n{"inputs": "[MASK]"}\n'
-    # A queue too small for the records in flight: they must wait for room, and not be refused.
+    # The records find their lane full: they must wait for room, and not be refused.
     model, gateway = tiers(queue_tokens=400)
     model.backend.hold()
+    for _ in range(8):
+        gateway.later([{"text": "雨[MASK]"}] * 50)
+    wait_until(lambda: model.queue.tokens == 8 * 50 * 4)
     with ThreadPoolExecutor() as pool:
         call = pool.submit(gateway.client.post, "/invocations", content=b"\xef\xbb\xbf" + body, headers=JSON_LINES)
         wait_until(lambda: 'route="/inferences",status="429"' in gateway.client.get("/metrics").text)

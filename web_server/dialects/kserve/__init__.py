@@ -14,7 +14,7 @@ from anaume.logs import request_id
 from web_server.dialects.base import Dialect, Gateway
 from web_server.dialects.huggingface import error_response
 from web_server.dialects.kserve.tensors import Output, read_message, write_message
-from web_server.proxy import Exchange
+from web_server.proxy import Exchange, Fills
 
 # KServe's own fill-mask server has the first of these alone.
 _OUTPUTS = {"output-0": ("BYTES", [-1]), "labels": ("BYTES", [-1, -1]), "scores": ("FP32", [-1, -1])}
@@ -102,7 +102,7 @@ async def _infer(exchange: Exchange) -> Response:
         raise InvalidRequest(f"The outputs are {', '.join(_OUTPUTS)}. Ask for each of them once at most.")
     if SURROGATE.search(message.id or ""):
         raise InvalidRequest("'id' has a lone surrogate; send whole characters.")
-    answers = await exchange.fill(inputs.popitem()[1], options, as_pipeline=False)
+    answers = await exchange.fill(Fills(inputs.popitem()[1], options, as_pipeline=False))
     rows = [each["masks"][0]["candidates"] for each in answers]
     shape = [len(rows), max(map(len, rows), default=0)]
     cells = [each for row in rows for each in row + [{"token_str": "", "score": 0.0}] * (shape[1] - len(row))]
@@ -121,7 +121,7 @@ async def _predict(exchange: Exchange) -> Response:
     texts = content.get("instances", content.get("inputs")) if isinstance(content, dict) else None
     if not isinstance(texts, list) or not all(isinstance(text, str) for text in texts):
         raise InvalidRequest('The body must list its texts, as in {"instances": ["空は[MASK]。"]}.')
-    answers = await exchange.fill(texts, {"top_k": 1} | _options(content.get("parameters")), as_pipeline=False)
+    answers = await exchange.fill(Fills(texts, {"top_k": 1} | _options(content.get("parameters")), as_pipeline=False))
     return exchange.respond({"predictions": [*map(_best, answers)]})
 
 

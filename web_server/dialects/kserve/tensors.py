@@ -91,7 +91,7 @@ def _decompressed(exchange: Exchange) -> bytes:
         raise UnreadableBody(f"The body is not valid gzip or deflate: {error}.") from None
     if len(body) > MAX_BODY_BYTES:
         raise BodyTooLarge(f"Decompressed, the body is over the limit of {MAX_BODY_BYTES:,} bytes; split the request.")
-    exchange.hold(len(body))
+    exchange.visit.hold(len(body))
     return body
 
 

@@ -26,7 +26,7 @@ def create_app(admin: Admin) -> FastAPI:
 
     @app.post("/models")
     async def register(request: Request) -> Response:
-        given = dict(request.query_params) if "url" in request.query_params else await read_object(request)
+        given = dict(request.query_params) if "url" in request.query_params else read_object(request)
         url, alias = given.get("url"), given.get("model_name", given.get("modelName"))
         if not (url and isinstance(url, str) and isinstance(alias, str | None)):
             raise InvalidRequest("'url' is required: a model in the store, as NAME, NAME.mar or NAME/VERSION.")

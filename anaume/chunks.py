@@ -1,0 +1,62 @@
+"""Splits any number of requests into arrays of a size that the service can take. It does no I/O of its own."""
+
+import time
+from collections import deque
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, field
+from typing import Generic, TypeVar
+
+from anaume import limits
+
+T = TypeVar("T")
+
+# The errors that an array can get for being too large, or for one item that cannot be in any array.
+SIZE_CODES = {"limit_exceeded", "body_too_large", "unreadable_body", "deadline_exceeded", "no_room"}
+# A chunk's size is in estimated tokens. It grows until a call takes about this long, whatever the model and hardware.
+_CALL_SECONDS = 2
+_FIRST_SIZE, _LARGEST_SIZE = 4_096, limits.MAX_REQUEST_TOKENS // 4
+_PASS_TOKENS = 512
+
+
+def estimated_tokens(request: object) -> int:
+    if not isinstance(request, Mapping):
+        return 1
+    texts = request.get("texts") or [request.get("text")]
+    lengths = [len(text) for text in texts if isinstance(text, str)] if isinstance(texts, list) else []
+    # A plain fill reads its text once. The rest read it about once for each token.
+    is_plain = request.get("task") in (None, "fill") and not any(map(request.get, ("targets", "joint", "whole_word")))
+    return 2 + sum(length * (1 if is_plain else min(length, _PASS_TOKENS)) for length in lengths)
+
+
+@dataclass
+class Chunk(Generic[T]):
+    items: list[T] = field(default_factory=list)
+    size: int = 0
+    taken_at: float = field(default_factory=time.monotonic)
+
+
+class Chunks(Generic[T]):
+    def __init__(self, items: Iterator[T], size_of: Callable[[T], int]) -> None:
+        self._items, self._size_of, self._size = items, size_of, _FIRST_SIZE
+        self._returned: deque[T] = deque()
+
+    def take(self) -> Chunk[T] | None:
+        chunk = Chunk[T]()
+        while chunk.size < self._size and len(chunk.items) < limits.MAX_ARRAY_LENGTH:
+            if (item := self._returned.popleft() if self._returned else next(self._items, None)) is None:
+                break
+            if chunk.items and chunk.size + self._size_of(item) > self._size:
+                self._returned.appendleft(item)
+                break
+            chunk.items.append(item)
+            chunk.size += self._size_of(item)
+        return chunk if chunk.items else None
+
+    def note_answered(self, chunk: Chunk[T]) -> None:
+        growth = min(2, _CALL_SECONDS / max(1e-3, time.monotonic() - chunk.taken_at))
+        self._size = max(1, min(_LARGEST_SIZE, int(self._size * growth)))
+
+    def note_too_large(self, chunk: Chunk[T]) -> None:
+        """Its items are handed out again, in smaller chunks."""
+        self._returned.extendleft(reversed(chunk.items))
+        self._size = max(1, chunk.size // 2)
