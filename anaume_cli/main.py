@@ -63,7 +63,7 @@ def _root(
 def trace(
     source: Annotated[
         str,
-        typer.Argument(help="A Hub name, a folder, a file of weights, a TorchServe .mar, or MLflow's models:/ URI."),
+        typer.Argument(help="A Hub name, a folder, a file of weights, a .mar, or MLflow's models:/ URI."),
     ],
     out: Annotated[Path | None, typer.Option(help="The bundle's folder.", show_default="in $ANAUME_HOME")] = None,
     force: Annotated[bool, typer.Option("--force", help="Replace the bundle, from the latest commit.")] = False,
