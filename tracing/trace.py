@@ -17,8 +17,7 @@ from anaume.settings import EngineSettings, load_settings
 from tracing.architectures import ARCHITECTURES
 from tracing.checkpoint import load_config, load_model, make_encoder
 from tracing.destination import check_destination, writing_bundle
-from tracing.options import NAME, NAME_RULE, check_options
-from tracing.options import TraceOptions as TraceOptions
+from tracing.options import NAME, NAME_RULE, TraceOptions, check_options
 from tracing.sources.fingerprint import content_of, fingerprint_of
 from tracing.sources.locate import locate_tokenizer, located
 from tracing.sources.pins import staying_on
@@ -71,7 +70,8 @@ def trace(
         model = load_model(source, config)
         content = content_of(source, given)
     encoder = make_encoder(model, tokenizer.positions_from_zero)
-    if given:
+    # A Trainer saves its tokenizer in the folder above its steps, where a model may be too young to pass this test.
+    if given and given.folder.resolve() not in (home := source.folder.resolve(), home.parent):
         check_fit(tokenizer.library.get_vocab(), encoder.weights["words"], given.origin)
     limit = min(encoder.max_tokens, tokenizer.max_tokens)
     if options.max_tokens and options.max_tokens > limit:

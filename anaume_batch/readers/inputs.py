@@ -11,7 +11,7 @@ from itertools import islice
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from anaume.encoding import codec_of, is_clearly_utf_8
+from anaume.encoding import codec_of
 from anaume.extras import needs_extra
 from anaume_batch.errors import BatchError, io_errors
 from anaume_batch.options import Options
@@ -150,9 +150,7 @@ def _inspect(
                     from anaume_batch.readers.parquet import find_table
                 table = find_table(content, name, member, options, with_default_index)
                 return InputFile(path, name, member, "", table, None)
-            # A folder may mix encodings, so --encoding does not apply to those of its files that are clearly UTF-8.
-            is_utf_8 = member is not None and options.encoding and is_clearly_utf_8(content)
-            encoding = find_encoding(content, name, "utf-8" if is_utf_8 else options.encoding)
+            encoding = find_encoding(content, name, options.encoding, member is not None)
             head = _head(read_lines(content, encoding))
     layout = (find_layout if member is None else find_member_layout)(name, head, options)
     note = None

@@ -61,7 +61,7 @@ def find_layout(name: str, head: Sequence[Line], options: Options) -> Layout:
         return _checked(name, _by_position(name, head, position, stated, options), head, options)
     if header := _header_above_records(head, options.text_column, options):
         return _checked(name, header, head, options)
-    if _looks_like_table(head) if options.task == "fill" else _looks_like_table_without_masks(head):
+    if _looks_like_table(head):
         raise BatchError(
             f"{name} looks like a table, but has no column {options.text_column!r}. Give --text-column the name or the "
             "position of the text's column, or pass --format text to read each whole line as a sentence."
@@ -146,29 +146,16 @@ def _checked(name: str, header: Header | None, head: Sequence[Line], options: Op
 
 
 def _looks_like_table(head: Sequence[Line]) -> bool:
-    """Sentences have commas too, so a table must also have tabs, a row like a header, or a column of ids."""
+    """Sentences have commas too, so a table must also have tabs, a column of ids, or a row of short names."""
     masked = next((index for index, line in enumerate(head) if has_mask(line.text)), 0)
     for delimiter in DELIMITERS:
         rows = split_rows(head[max(0, masked - 1) :], delimiter)
         width = statistics.mode(map(len, rows)) if rows else 0
         alike = [row for row in rows if len(row) == width and sum(bool(cell.strip()) for cell in row) > 1]
         if len(alike) > max(1, len(rows) / 2):
-            ids = any(all(_ID.fullmatch(cell) for cell in column) for column in zip(*alike, strict=True))
-            if delimiter == "\t" or ids or (not has_mask(head[0].text) and rows[0] in alike):
-                return True
-    return False
-
-
-def _looks_like_table_without_masks(head: Sequence[Line]) -> bool:
-    """The same, where only its form can tell a header from a sentence: it has short names, and no full stop."""
-    for delimiter in DELIMITERS:
-        rows = split_rows(head, delimiter)
-        width = statistics.mode(map(len, rows)) if rows else 0
-        alike = [row for row in rows if len(row) == width and sum(bool(cell.strip()) for cell in row) > 1]
-        if len(alike) > max(1, len(rows) / 2):
             ids = any(all(map(_ID.fullmatch, column)) for column in zip(*alike[len(alike) > 2 :], strict=True))
-            has_header = all(map(_NAME.fullmatch, alike[0])) and not _SENTENCE_END.search(alike[0][-1])
-            if delimiter == "\t" or ids or has_header:
+            has_names = all(map(_NAME.fullmatch, alike[0])) and not _SENTENCE_END.search(alike[0][-1])
+            if delimiter == "\t" or ids or has_names or (masked and rows[0] in alike):
                 return True
     return False
 

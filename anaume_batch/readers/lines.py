@@ -3,12 +3,16 @@
 import codecs
 import gzip
 import io
+import re
+from collections import deque
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import IO, Any, NamedTuple
 
+import chardet
+
 from anaume import limits
-from anaume.encoding import MARK_UNDECODABLE, UNDECODABLE, codec_named, detect_codec
+from anaume.encoding import BYTE_ORDER_MARKS, MARK_UNDECODABLE, UNDECODABLE, codec_named, codec_of
 from anaume_batch.errors import BatchError
 from anaume_batch.storage import StoragePath
 
@@ -17,6 +21,10 @@ MAX_RECORD_CHARS = limits.MAX_BODY_BYTES
 EXCERPT_CHARS = 1000
 
 _CHUNK_CHARS = 1 << 16
+_NOT_ASCII = re.compile(rb"[\0\x1b\x80-\xff]")
+# These are candidates only so that they are not taken for CP932 or UTF-8. chardet names wider forms of them.
+_OTHERS = {"euc_jis_2004": "euc-jp", "iso2022_jp_2": "iso-2022-jp"}
+_CANDIDATES = ["utf-8", "utf-16-le", "utf-16-be", "utf-32-le", "utf-32-be", "cp932", *_OTHERS]
 _NOT_TEXT = {
     b"\xd0\xcf\x11\xe0": "an Excel 97 workbook, or one with a password",
     b"BZh91AY": "compressed with bzip2",
@@ -51,7 +59,8 @@ def open_unzipped(path: StoragePath) -> Iterator[Any]:
             yield content
 
 
-def find_encoding(file: IO[bytes], name: str, declared: str | None) -> str:
+def find_encoding(file: IO[bytes], name: str, declared: str | None, is_member: bool) -> str:
+    """A folder may mix encodings, so `declared` does not apply to a member of one that is clearly UTF-8."""
     file.seek(0)
     start = file.read(8)
     for magic, kind in _NOT_TEXT.items():
@@ -61,7 +70,27 @@ def find_encoding(file: IO[bytes], name: str, declared: str | None) -> str:
             )
     if declared in ("utf-16", "utf-32"):  # With no byte order mark, assume little-endian, as Windows writes it.
         declared = f"{declared}-le"
-    return detect_codec(file, name, declared)
+    if start.startswith(BYTE_ORDER_MARKS) or (declared and not is_member):
+        return codec_of(start, declared)
+    file.seek(0)
+    # Plain ASCII says nothing of the encoding, however much of it comes first.
+    sample = next(filter(_NOT_ASCII.search, iter(lambda: file.read(_CHUNK_CHARS), b"")), b"")
+    found = chardet.detect(sample, include_encodings=_CANDIDATES, no_match_encoding=None, compat_names=False)[
+        "encoding"
+    ]
+    if declared:
+        return "utf-8" if sample and found == "utf-8" else declared
+    if found in _OTHERS:
+        raise BatchError(f"{name} looks like {_OTHERS[found].upper()}. If it is, pass --encoding {_OTHERS[found]}.")
+    file.seek(0)
+    try:
+        deque(codecs.iterdecode(iter(lambda: file.read(_CHUNK_CHARS), b""), codec := found or "utf-8"), maxlen=0)
+    except UnicodeError:
+        raise BatchError(
+            f"{name} is not clearly UTF-8, UTF-16 or CP932. Name its encoding with --encoding, such as cp932, euc-jp "
+            "or cp1252. With --encoding utf-8, each line that is not UTF-8 becomes a bad record."
+        ) from None
+    return codec
 
 
 def read_lines(file: IO[bytes], encoding: str) -> Iterator[Line]:

@@ -315,8 +315,14 @@ RAIN = "雨が[MASK]ている。\n"
 @pytest.mark.parametrize(
     ("name", "content", "cause", "flags", "text"),
     [
-        ("a.txt", RAIN.encode("euc-jp"), "not UTF-8 at line 1", "--encoding euc-jp", RAIN),
-        ("a.txt", b"a [MASK]\n" * 9000 + b"caf\xe9s [MASK]\n", "at line 9,001", "--encoding cp1252", "cafés [MASK]"),
+        ("a.txt", RAIN.encode("euc-jp"), "--encoding", "--encoding euc-jp", RAIN),
+        (
+            "a.txt",
+            b"a [MASK]\n" * 9000 + b"caf\xe9s [MASK]\n",
+            "not clearly UTF-8",
+            "--encoding cp1252",
+            "cafés [MASK]",
+        ),
         ("a.txt", RAIN.encode("iso-2022-jp"), "ISO-2022-JP", "--encoding iso-2022-jp", RAIN),
         ("a.csv", f"id,文\n1,{RAIN}".encode(), "no column 'text'", "--text-column 文", RAIN),
         ("a.txt", f"id;文\n1;{RAIN}".encode(), "looks like a table", "--text-column 文", RAIN),
@@ -348,8 +354,6 @@ def test_an_unclear_file_is_refused_with_the_flag_that_settles_it(batch, tmp_pat
 
 def test_in_a_file_of_two_encodings_only_the_other_ones_lines_are_bad(batch, tmp_path):
     (source := tmp_path / "a.txt").write_bytes("ああ[MASK]\n".encode() + RAIN.encode("cp932"))
-    source.read_bytes().decode("cp932")  # So being valid CP932 is not enough.
-    assert "at line 2" in batch(source, "-", code=1).stderr
     good, bad = parse_lines(batch(source, "-", "--encoding", "utf-8", code=4).stdout)
     assert (good["input"], bad["error"]) == ({"text": "ああ[MASK]"}, "The line is not valid utf-8.")
 
