@@ -76,8 +76,9 @@ target "models" {
   args      = { HARDWARE = hardware }
 }
 
+# SageMaker's Inf2 hosts have a Neuron driver that is too old for the runtime in these images.
 target "sagemaker" {
-  matrix    = { hardware = ["cpu", "inf1", "inf2"] }
+  matrix    = { hardware = ["cpu", "inf1"] }
   name      = "sagemaker-${hardware}"
   inherits  = ["_common"]
   target    = "sagemaker"

@@ -76,7 +76,7 @@ def check_keys() -> None:
 
 def check_bake() -> None:
     models = {f"model-{hardware}": hardware for hardware in HARDWARE} | {"processing": "cpu"}
-    sagemaker = {f"sagemaker-{hardware}": hardware for hardware in HARDWARE}
+    sagemaker = {f"sagemaker-{hardware}": hardware for hardware in ("cpu", "inf1")}
     plain = bake("all")
     assert set(plain) == {"gateway", "tracer", *models, *sagemaker}, plain
     for name, plan in plain.items():

@@ -16,7 +16,7 @@ case $role-$hardware in
     tables-*) extra=parquet,xlsx sdk= ;;
     model-inf1 | sagemaker-inf1) extra=torchscript sdk=torch-neuron ;;
     # The compiler is a dependency of the runtime's packages.
-    model-inf2 | sagemaker-inf2) extra=torchscript sdk='torch-neuronx libneuronxla neuronx-cc nki' ;;
+    model-inf2) extra=torchscript sdk='torch-neuronx libneuronxla neuronx-cc nki' ;;
     dictionary-*)
         extra=$(python -c 'import json, sys; print((json.load(sys.stdin)["tokenizer"]["mecab"] or {}).get("dictionary", ""))' \
             </opt/ml/model/manifest.json)

@@ -17,6 +17,7 @@ region=${BASH_REMATCH[1]}
 [[ $hardware =~ ^(cpu|inf1|inf2)$ ]] || refuse "HARDWARE must be cpu, inf1 or inf2, not '$hardware'."
 case $purpose-$hardware in
     ecs-*) images=(gateway "model-$hardware") ;;
+    sagemaker-inf2) refuse "SageMaker's Inf2 hosts have a driver that is too old. Use FOR=ecs for Inf2." ;;
     sagemaker-*) images=("sagemaker-$hardware") ;;
     processing-cpu) images=(processing) ;;
     processing-*) refuse 'FOR=processing is for HARDWARE=cpu.' ;;
@@ -24,8 +25,6 @@ case $purpose-$hardware in
 esac
 [ "$purpose" != sagemaker ] || [ -z "$MODEL" ] ||
     refuse "The SageMaker image holds no MODEL; give SageMaker the archive that 'anaume pack' writes."
-[ "$purpose-$hardware" != sagemaker-inf2 ] ||
-    echo "Warning: SageMaker's Inf2 hosts have a driver that is too old for this image. See docs/sagemaker.md." >&2
 
 [ ! -d "$MODEL" ] || CHECKPOINT=$MODEL
 allow=()

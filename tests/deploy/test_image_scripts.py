@@ -48,7 +48,6 @@ def run(tmp_path):
         ("tracer", "inf1", {"torch-neuron", "neuron-cc[tensorflow]"}, "1.13.1"),
         ("model", "inf1", {"torch-neuron"}, "1.13.1"),
         ("sagemaker", "inf1", {"torch-neuron"}, "1.13.1"),
-        ("sagemaker", "inf2", {"torch-neuronx", "libneuronxla", "neuronx-cc", "nki"}, "2.9.1"),
         ("tracer", "inf2", {"torch-neuronx", "libneuronxla", "neuronx-cc", "nki"}, "2.9.1"),
         ("model", "inf2", {"torch-neuronx", "libneuronxla", "neuronx-cc", "nki"}, "2.9.1"),
     ],
