@@ -24,7 +24,7 @@ _SUPPORTED = (
 )
 # The last version that runs on the torch that Inf1 needs.
 _INF1_TRANSFORMERS = 4
-_IN_A_LAYER = re.compile(r"\.(layer|layers|albert_layers)\.\d+\.|\.lora_")
+_LAYER = r"(layer|layers|albert_layer_groups)\.\d+\."
 
 
 def load_config(source: Source, target: Target) -> Any:
@@ -113,18 +113,11 @@ def _ambiguous(source: Source, first: Path, second: Path, finding: str) -> Trace
 
 
 def _load_file(path: Path, origin: str, config: Any, adapter: Adapter | None) -> Any:
-    architecture = ARCHITECTURES[config.model_type]
+    architecture, label = ARCHITECTURES[config.model_type], f"{path.name} of {origin}"
     tensors = read_tensors(path, origin)
     if adapter:
         tensors = adapter.unwrap(tensors)
-    prefix, *others = prefixes_of(f"{architecture.words}.weight", tensors) or [""]
-    for other in others:
-        if not same_tensors(under(prefix, tensors), under(other, tensors)):
-            raise TraceError(
-                f"{path.name} of {origin} holds more than one model: under {prefix!r} and {other!r}. "
-                "Save the one that you mean with save_pretrained."
-            )
-    tensors = under(prefix, tensors)
+    tensors = _one_model(tensors, architecture, label)
     if adapter:
         tensors = adapter.complete(tensors, architecture, config.vocab_size)
     bias_names = [f"{architecture.parts['decoder']}.bias", architecture.head_bias]
@@ -140,10 +133,9 @@ def _load_file(path: Path, origin: str, config: Any, adapter: Adapter | None) ->
             **{"torch_dtype" if _transformers_version() == 4 else "dtype": torch.float32},
         )
     except Exception as error:
-        raise TraceError(f"transformers cannot load {path.name} of {origin}: {error}") from error
-    label = f"{path.name} of {origin}"
+        raise TraceError(f"transformers cannot load {label}: {error}") from error
     if not adapter:
-        _check_all_used(label, report["unexpected_keys"])
+        _check_all_used(label, model, report["unexpected_keys"])
     report["missing_keys"] = set(report["missing_keys"]) - set(bias_names)
     _check_loaded(label, model, report)
     if (decoder := model.get_output_embeddings()).bias is not None:
@@ -154,9 +146,25 @@ def _load_file(path: Path, origin: str, config: Any, adapter: Adapter | None) ->
     return model
 
 
-def _check_all_used(label: str, unused: Iterable[str]) -> None:
-    """A pooler or another task's head may be left out, but nothing that took part in a layer."""
-    if left_out := sorted(filter(_IN_A_LAYER.search, unused)):
+def _one_model(tensors: Tensors, architecture: Architecture, label: str) -> Tensors:
+    """Training may have saved more than the model: a second name for its encoder, a discriminator, or a teacher."""
+    prefixes = prefixes_of(f"{architecture.words}.weight", tensors)
+    with_head = [each for each in prefixes if under(f"{each}{architecture.parts['head_norm']}.", tensors)]
+    # With no prefix, it is the one that save_pretrained was called on, and that transformers would load.
+    prefix, *others = [""] if "" in with_head else with_head or prefixes[:1] or [""]
+    for other in others:
+        if not same_tensors(under(prefix, tensors), under(other, tensors)):
+            raise TraceError(
+                f"{label} holds more than one model: under {prefix!r} and {other!r}. "
+                "Save the one that you mean with save_pretrained."
+            )
+    return under(prefix, tensors)
+
+
+def _check_all_used(label: str, model: Any, unused: Iterable[str]) -> None:
+    """A pooler or another task's head may be left out, but no adapter, and nothing in the encoder's layers."""
+    taking_part = re.compile(rf"^{model.base_model_prefix}\.(encoder\.|transformer\.)?{_LAYER}|\.lora_")
+    if left_out := sorted(filter(taking_part.search, unused)):
         raise TraceError(
             f"{label} has weights that the model in config.json has no place for, such as {left_out[0]}. If they are "
             "an adapter's, save it with peft's save_pretrained and trace that folder. Otherwise correct config.json."

@@ -28,7 +28,12 @@ _DTYPES = {
     "torch.storage.UntypedStorage": torch.uint8,
 }
 _TENSORS = ("torch._utils._rebuild_tensor", "torch._utils._rebuild_tensor_v2")
-_PARAMETERS = ("torch._utils._rebuild_parameter", "torch._utils._rebuild_parameter_with_state")
+# Each takes a tensor first. The last is for a device that has no storage of its own, as with XLA on Trainium or a TPU.
+_WRAPPED = (
+    "torch._utils._rebuild_parameter",
+    "torch._utils._rebuild_parameter_with_state",
+    "torch._utils._rebuild_device_tensor_from_cpu_tensor",
+)
 _WITH_ATTRIBUTES = "torch._tensor._rebuild_from_type_v2"
 _OLD_FORMAT_MARK = 0x1950A86A20F9469CFC6C
 
@@ -64,7 +69,9 @@ class _Unpickler(pickle.Unpickler):
         super().__init__(file, encoding="utf-8", errors="replace")
         self.dtypes: dict[str, torch.dtype] = {}
 
-    def find_class(self, module: str, name: str) -> type:
+    def find_class(self, module: str, name: str) -> Any:
+        if (module, name) == ("__builtin__", "getattr"):  # It names a class within a class, which must stay a class.
+            return lambda _, inner: self.find_class("", str(inner))
         is_dict = (module, name) == ("collections", "OrderedDict")
         return _OrderedDict if is_dict else type("Note", (_Note,), {"name": f"{module}.{name}"})
 
@@ -139,7 +146,7 @@ def _tensor(saved: object) -> tuple[Any, ...] | None:
     """The storage, offset, size and stride, if this stands for a tensor."""
     if not isinstance(saved, _Note):
         return None
-    if saved.name in _PARAMETERS:
+    if saved.name in _WRAPPED:
         return _tensor(saved.arguments[0])
     if saved.name == _WITH_ATTRIBUTES:
         rebuild, _, arguments, _ = saved.arguments

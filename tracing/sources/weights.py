@@ -32,10 +32,11 @@ def copies_among(files: list[Path], origin: str) -> list[Path]:
 
 def _is_there(path: Path, origin: str) -> bool:
     """transformers leaves the index behind when it saves one file in the place of shards."""
-    return any(part.is_file() and part.stat().st_size > _POINTER_BYTES for part in _parts(path, origin))
+    return any(part.is_file() and part.stat().st_size > _POINTER_BYTES for part in parts_of(path, origin))
 
 
-def _parts(path: Path, origin: str) -> list[Path]:
+def parts_of(path: Path, origin: str) -> list[Path]:
+    """The shards that an index lists, or else the file itself."""
     if not path.name.endswith(_INDEX):
         return [path]
     shards = section(read_mapping(path, f"{path.name} of {origin}"), "weight_map").values()
@@ -44,7 +45,7 @@ def _parts(path: Path, origin: str) -> list[Path]:
 
 def read_tensors(path: Path, origin: str) -> Tensors:
     tensors: Tensors = {}
-    for part in _parts(path, origin):
+    for part in parts_of(path, origin):
         if is_torchscript(part):
             raise torchscript_refused(part.name, origin)
         try:
@@ -65,8 +66,10 @@ def under(prefix: str, tensors: Tensors) -> Tensors:
 
 
 def same_tensors(first: Tensors, second: Tensors) -> bool:
-    return first.keys() == second.keys() and all(
-        torch.equal(each.float(), second[name].float()) for name, each in first.items()
+    """One may be the other, saved in half precision."""
+    return first.keys() == second.keys() and any(
+        all(torch.equal(each.to(kind), second[name].to(kind)) for name, each in first.items())
+        for kind in (torch.float16, torch.bfloat16)
     )
 
 

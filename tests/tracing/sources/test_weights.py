@@ -34,6 +34,17 @@ class Stage(enum.Enum):
 class Settings(dict):
     """As Lightning's AttributeDict."""
 
+    class Inner:
+        pass
+
+
+class OnXla:
+    def __init__(self, tensor):
+        self.tensor = tensor
+
+    def __reduce__(self):
+        return torch._utils._rebuild_device_tensor_from_cpu_tensor, (self.tensor, self.tensor.dtype, "xla:0", False)
+
 
 def model_of(folder):
     return transformers.AutoModelForMaskedLM.from_pretrained(folder)
@@ -84,7 +95,7 @@ def test_lightnings_checkpoint_with_objects_among_its_settings(source, checkpoin
     settings = {"config": model.config, "data": Path("data"), "args": argparse.Namespace(lr=1e-5), "ids": {1, 2}}
     settings |= {"by_stage": collections.defaultdict(list, {Stage.FIT: [1]}), "hook": PickledCode(tmp_path / "ran")}
     take_weights(source)
-    save_as_lightning(model, source / "last.ckpt", **settings)
+    save_as_lightning(model, source / "last.ckpt", inner=Settings.Inner(), **settings)
     (source / "._last.ckpt").write_bytes(bytes(4096))
     trace(str(source), out, TraceOptions())
     assert_answers_as(out, checkpoint("ipadic"))
@@ -103,9 +114,35 @@ def test_two_models_in_one_file_are_refused(source, newer, out):
     assert_refused(source / "last.ckpt", out, "more than one model: under 'teacher.' and 'student.'")
 
 
-def test_weights_that_a_layer_would_leave_out_are_refused(source, out):
-    edit_json(source / "config.json", num_hidden_layers=1)
-    assert_refused(source, out, "no place for, such as bert.encoder.layer.1")
+@pytest.mark.parametrize("kind", ["bert", "distilbert", "deberta", "modernbert"])
+def test_weights_that_a_layer_would_leave_out_are_refused(checkpoint, tmp_path, out, kind):
+    source = shutil.copytree(checkpoint(kind), tmp_path / "source")
+    edit_json(source / "config.json", num_hidden_layers=1, n_layers=1, layer_types=...)
+    assert_refused(source, out, r"no place for, such as \S+\.layers?\.1\.")
+
+
+@pytest.mark.parametrize("extra", ["another head", "a teacher", "a second name"])
+def test_what_training_saved_beside_the_model_is_left_out(source, checkpoint, newer, extra):
+    model = model_of(source)
+    if extra == "another head":
+        model.tagger = torch.nn.TransformerEncoder(torch.nn.TransformerEncoderLayer(4, 2, 4, batch_first=True), 1)
+    elif extra == "a teacher":
+        model.teacher = model_of(newer)
+    else:
+        model = torch.nn.ModuleDict({"bert": model.bert, "mlm": model})
+    torch.save(model.state_dict(), source / "best.pt")
+    assert_loads_as(source / "best.pt", checkpoint("ipadic"))
+
+
+def test_weights_saved_from_xla(source, checkpoint):
+    torch.save({name: OnXla(each) for name, each in take_weights(source).items()}, source / "pytorch_model.bin")
+    assert_loads_as(source, checkpoint("ipadic"))
+
+
+@pytest.mark.parametrize("kind", [torch.float16, torch.bfloat16])
+def test_a_copy_in_half_precision_is_no_obstacle(source, checkpoint, kind):
+    torch.save(model_of(source).to(kind).state_dict(), source / "pytorch_model.bin")
+    assert_loads_as(source, checkpoint("ipadic"))
 
 
 @pytest.mark.parametrize("name", ["pytorch_model.bin", "last.ckpt", "model.safetensors.index.json"])
