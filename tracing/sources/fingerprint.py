@@ -9,13 +9,18 @@ import json
 
 from anaume.bundle.manifest import Manifest, sha256_of
 from tracing.sources.source import ADAPTER_FILES, TOKENIZER_FILES, Source, files_in, matching
+from tracing.sources.weights import parts_of
 
 
 def content_of(model: Source, tokenizer: Source | None) -> list[object]:
     """Take it while the sources are open."""
     layers = [model, model.base] if model.base else [model]
     found = [_commit_or_files(each, ["config.json", *TOKENIZER_FILES, *ADAPTER_FILES]) for each in layers]
-    weights = [] if layers[-1].on_hub else model.fetch_weights()
+    named = [] if layers[-1].on_hub else model.fetch_weights()
+    # An index is the same whatever numbers its shards hold, and it may be the only file that the user named.
+    weights = dict.fromkeys(
+        [*named, *(part for each in named for part in parts_of(each, model.origin) if part.exists())]
+    )
     return [found, [*map(sha256_of, weights)], tokenizer and _commit_or_files(tokenizer, TOKENIZER_FILES)]
 
 

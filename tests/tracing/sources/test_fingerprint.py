@@ -3,8 +3,12 @@
 import itertools
 import shutil
 
+import transformers
+
 from anaume.bundle.manifest import read_manifest
 from tests.support.checkpoints import edit_json
+from tracing.sources.fingerprint import content_of
+from tracing.sources.locate import located
 from tracing.trace import TraceOptions, trace
 
 
@@ -27,3 +31,13 @@ def test_it_follows_the_model_and_not_the_machine(bundle, checkpoint, tmp_path, 
     edit_json(source / "config.json", layer_norm_eps=1e-6)
     found.append(traced())
     assert len(set(found)) == len(found)
+
+
+def test_an_index_that_is_named_as_the_source_stands_for_its_shards(source):
+    model, found = transformers.AutoModelForMaskedLM.from_pretrained(source), []
+    for _ in range(2):
+        model.cls.predictions.bias.data += 1
+        model.save_pretrained(source, max_shard_size="50KB")
+        with located(str(source / "model.safetensors.index.json"), None, print) as opened:
+            found.append(content_of(opened, None))
+    assert found[0] != found[1]
