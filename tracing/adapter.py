@@ -34,6 +34,7 @@ class Adapter:
     origin: str
     config: Any
     tensors: Tensors
+    is_beside_weights: bool
 
     def vocabulary_size(self, architecture: Architecture) -> int | None:
         """If tokens were added for it, peft saved the whole table of embeddings."""
@@ -64,7 +65,8 @@ class Adapter:
             with warnings.catch_warnings(), torch.no_grad():
                 warnings.simplefilter("ignore")  # They are about tied weights, which are dealt with here.
                 adapted = self._attach(model)
-                self._check_not_merged(adapted)
+                if self.is_beside_weights:
+                    self._check_not_merged(adapted)
                 ids = torch.linspace(0, model.config.vocab_size - 1, 16).long()[None]
                 before = adapted(input_ids=ids, return_dict=True).logits.log_softmax(-1)
                 _untie(model)
@@ -106,7 +108,7 @@ class Adapter:
         if size > 6 * noise**0.5 and abs(overlap / size - 1) < 0.4:
             raise TraceError(
                 f"The weights for {self.origin} already hold its adapter, and merging would apply it twice. Move "
-                f"{ADAPTER_CONFIG} away to trace them as they are, or put the base model's weights in their place."
+                f"{ADAPTER_CONFIG} away to trace them as they are, or move them away to use the base that it names."
             )
 
     def _by_plain_name(self) -> Tensors:
@@ -128,7 +130,7 @@ def read_adapter(source: Source) -> Adapter | None:
                 f"{source.origin} has two adapters that differ, {first.name} and {other.name}. "
                 "Move away the one that you do not mean."
             )
-    return Adapter(source.origin, config, tensors)
+    return Adapter(source.origin, config, tensors, is_beside_weights=not source.base)
 
 
 def _read_config(source: Source) -> Any:

@@ -14,6 +14,7 @@ from tests.support.tracing import PickledCode, assert_refused, offline_hub, take
 from tests.tracing.adapters import ATTENTION, assert_serves, lora, train
 from tracing.adapter import MERGEABLE
 from tracing.checkpoint import load_config, load_model
+from tracing.sources.identity import state_of
 from tracing.sources.locate import located
 from tracing.trace import TraceOptions, trace
 
@@ -186,6 +187,21 @@ def test_an_adapter_is_not_applied_to_weights_that_already_hold_it(source, tmp_p
     (source / "adapter_config.json").unlink()
     assert_loads_as(source, merged)
     assert_loads_as(shutil.make_archive(tmp_path / "run", "tar", source), merged)
+
+
+def test_the_base_that_an_adapter_names_is_trusted_however_alike_they_are(source, adapter, tmp_path):
+    train(source).merge_and_unload().save_pretrained(tmp_path / "merged")
+    (tmp_path / "merged/model.safetensors").replace(source / "model.safetensors")
+    (trained := train(source)).save_pretrained(adapter)
+    assert_loads_as(adapter, trained)
+
+
+@pytest.mark.parametrize("named", ["", "adapter_model.safetensors"])
+def test_the_cache_notices_a_change_to_a_local_base(source, adapter, named):
+    train(source).save_pretrained(adapter)
+    before = state_of(str(adapter / named))
+    edit_json(source / "config.json", layer_norm_eps=1e-6)
+    assert state_of(str(adapter / named)) != before
 
 
 def test_an_adapter_in_a_folder_below_the_weights_is_not_overlooked(source, out):

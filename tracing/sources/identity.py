@@ -64,8 +64,11 @@ def state_of(source: str) -> State:
     if not (path := path_of(source)).exists():
         return []
     if path.is_file():
-        beside = _checkpoint_files(path.parent) if is_weights_file(path.name) else []
-        return sizes_and_times([path], path) + sizes_and_times(beside, path.parent)
+        return sizes_and_times([path], path) + (_folder_state(path.parent) if is_weights_file(path.name) else [])
+    return _folder_state(path)
+
+
+def _folder_state(path: Path) -> State:
     if any((path / mark).exists() for mark in _PACKAGE_MARKS):
         files = [file for file in path.rglob("[!.]*") if file.is_file()]
     else:
