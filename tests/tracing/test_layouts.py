@@ -12,6 +12,7 @@ from tests.support.checkpoints import edit_json, make_checkpoint
 from tests.support.engine import ask
 from tests.support.tracing import assert_answers_as, assert_refused, offline_hub, take_weights
 from tests.tracing.layouts.write import TEXT
+from tracing.tokenizers.fit import check_fit
 from tracing.trace import TraceOptions, trace
 
 SENTENCE = "The Paris がぎぐ 東北大学の [MASK]"
@@ -88,7 +89,15 @@ def test_a_tokenizer_that_matches_only_in_size_is_refused(tmp_path, out):
     table[-799::2] = table[-800::2] + 0.05 * torch.randn(400, 64)  # As training leaves "word" and "##word".
     torch.save(weights, source / "pytorch_model.bin")
     assert_refused(source, out, "not trained with the tokenizer of other", tokenizer=str(other))
-    trace(str(source), out, TraceOptions(tokenizer=str(source)))
+    trace(str(source), out, TraceOptions(tokenizer=str(shutil.copytree(source, tmp_path / "own"))))
+    step = source.rename(other / "checkpoint-500")
+    trace(str(step), out, TraceOptions(tokenizer=str(other), replace=True))
+
+
+def test_embeddings_that_have_learned_only_frequencies_say_nothing_of_a_tokenizer():
+    tokens = [f"{mark}word{number}" for mark in ("", "##") for number in range(400)]
+    table = 0.02 * torch.randn(800, 128) + 0.1 * torch.randn(800, 2) @ torch.randn(2, 128)
+    check_fit({token: index for index, token in enumerate(tokens)}, table, "its own")
 
 
 def test_torchs_old_format_with_the_old_names_and_no_decoder_bias(source, checkpoint, out):
