@@ -2,7 +2,7 @@
 
 import functools
 from bisect import bisect_left, bisect_right, insort
-from collections.abc import Generator, Iterable, Mapping, Sequence
+from collections.abc import Generator, Mapping, Sequence
 from itertools import permutations
 from typing import Any, NamedTuple
 
@@ -20,7 +20,7 @@ _MARGIN = CONTEXT + NEIGHBOURS + 5
 _MARGIN_CHARS = 256
 # Edits this many tokens apart or fewer may be two cures for one error, or two errors that hide each other.
 _REACH = 3
-_EDITS_AT_ONCE = 64
+_EDITS_AT_ONCE, _SAMPLED_EDITS = 64, 16
 # Work of this size gets the thread for large requests.
 _CHARS_FOR_MANY_EDITS = 10_000
 # About how many characters of JSON a correction takes.
@@ -42,10 +42,10 @@ class CorrectTask(StepwiseTask):
         pieces = model.tokenizer.split(request.text)
         self._starts, self._ends = [piece.start for piece in pieces], [piece.end for piece in pieces]
         # A replacement that the tokenizer drops would win by having nothing to score.
-        self._tokens_in = functools.cache(lambda replacement: len(model.tokenizer.split(replacement)))
-        self._edits = possible_edits(request.text, request.confusions, lambda each: self._tokens_in(each) > 0)
+        is_read = functools.cache(lambda replacement: bool(model.tokenizer.split(replacement)))
+        self._edits = possible_edits(request.text, request.confusions, is_read)
         self._made: list[Edit] = []
-        self.tokens = self._estimate_tokens([model.tokenizer.is_unknown(piece, request.text) for piece in pieces])
+        self.tokens = self._estimate_tokens()
         self.step_chars = 2 * min(len(self._edits), _EDITS_AT_ONCE) * min(len(request.text), 4 * _MARGIN)
         longest = {edit.start: len(edit.replacement) for edit in sorted(self._edits, key=lambda e: len(e.replacement))}
         self.answer_chars = len(request.text) + sum(_CORRECTION_CHARS + 2 * length for length in longest.values())
@@ -56,7 +56,8 @@ class CorrectTask(StepwiseTask):
         lists = [group for group in groups if isinstance(group, list)] if isinstance(groups, list) else []
         strings = [each for group in lists for each in group if isinstance(each, str)]
         # Listing the edits is work too, and any character may match any string.
-        return 2 * text + sum(map(len, strings)) + min(text * len(strings), _CHARS_FOR_MANY_EDITS)
+        sampled = 2 * _SAMPLED_EDITS * min(text, 4 * _MARGIN)
+        return 2 * text + sampled + sum(map(len, strings)) + min(text * len(strings), _CHARS_FOR_MANY_EDITS)
 
     def run(self) -> Generator[list[Pass], Results, CorrectAnswer]:
         """Each round makes the best edit in each neighbourhood, and the next judges the edits near those again."""
@@ -124,27 +125,19 @@ class CorrectTask(StepwiseTask):
         start, end = max(start, edit.start - _MARGIN_CHARS), min(end, edit.end + _MARGIN_CHARS)
         return min(edit.start, start), max(edit.end, end)
 
-    def _estimate_tokens(self, is_unknown: Sequence[bool]) -> int:
-        """The exact number depends on the scores. This counts the old tokens, and the new ones of each edit."""
-        count, new, longest = len(self._starts), 0, 0
-        old = {index for edit in self._edits for index in _widened(self._touched(edit), count)}
-        for edit in self._edits:
-            touched = self._touched(edit)
-            own = sum(self._tokens_in(part.replacement) for part in edit.parts or [edit])
-            # The rest of an unknown word may come apart into characters.
-            unknown = sum(self._ends[index] - self._starts[index] for index in touched if is_unknown[index])
-            tokens = max(len(touched), own + max(0, unknown - (edit.end - edit.start)))
-            new, longest = new + tokens + NEIGHBOURS, max(longest, tokens - len(touched))
-        return (len(old) + new) * min(min(count + longest, 2 * CONTEXT + 1) + 2, self._model.manifest.max_tokens)
+    def _estimate_tokens(self) -> int:
+        """The exact number depends on the scores. This counts the passes of a few edits, spread over the text."""
+        sample, tokens = self._edits[:: 1 + len(self._edits) // _SAMPLED_EDITS], 0.0
+        for each in filter(None, (self._compare(_Trial(edit)) for edit in sample)):
+            # Edits share the passes of their neighbours. Most are soon given up, unless the old spelling is unknown.
+            passes = max(1, len(each.old) - 2 * NEIGHBOURS) + len(each.new) * (1 if each.head_start > 0 else 1 / 3)
+            tokens += passes * max((len(one.ids) for one in (*each.old, *each.new)), default=0)
+        return int(tokens * len(self._edits) / max(1, len(sample)))
 
 
 def _each_part(edit: Edit) -> list[_Trial]:
     """Each part of a pair, given the other."""
     return [_Trial(part, (other,)) for part, other in permutations(edit.parts, 2)] or [_Trial(edit)]
-
-
-def _widened(tokens: range, count: int) -> Iterable[int]:
-    return range(max(0, tokens.start - NEIGHBOURS), min(count, tokens.stop + NEIGHBOURS))
 
 
 def _overlapping(edits: Sequence[Edit], start: int, end: int) -> list[Edit]:

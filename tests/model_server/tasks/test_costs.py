@@ -89,3 +89,9 @@ def test_a_text_too_long_to_score_in_time_is_refused_at_once_with_advice(tiers):
     assert_error(gateway.post({"task": "score", "text": LONG}), 422, "limit_exceeded", "set 'context'")
     assert model.backend.texts_run == 0
     assert gateway.post({"task": "score", "text": LONG, "context": 3}).status_code == 200
+
+
+def test_a_long_unknown_word_that_no_edit_can_mend_costs_nothing(bundle):
+    text = "".join(map(chr, range(0x3042, 0x308A))) + "😀"
+    stated, steps = run(Model.load(bundle("bert"), EngineSettings()), {"task": "correct", "text": text})
+    assert stated == sum(steps) == 0
