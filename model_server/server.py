@@ -17,7 +17,7 @@ from anaume.bundle.store import Store
 from anaume.cpus import usable_memory
 from anaume.errors import BundleError
 from anaume.http.connection import Connection
-from anaume.http.listen import MODEL_SERVER_KEEP_ALIVE, address, bind, drain_options, raise_descriptor_limit
+from anaume.http.listen import MODEL_SERVER_KEEP_ALIVE, address, bind, copies_of, drain_options, raise_descriptor_limit
 from anaume.logs import configure_logging
 from anaume.settings import ModelServerSettings
 from model_server.app import create_app
@@ -131,7 +131,7 @@ def _serve(
         log.info("Serving %s:%s on %s", info.name, info.version, where, extra={"fields": fields})
     if not registry.models:
         log.info("Listening on %s, with no model loaded yet", where)
-    _Server(config, on_stop).run([sock])
+    _Server(config, on_stop).run(copies_of(sock))
 
 
 def _exit_stuck() -> None:

@@ -19,7 +19,7 @@ from uvicorn_worker import UvicornWorker
 from anaume.errors import AnaumeError
 from anaume.http.app import traces_wanted
 from anaume.http.connection import Connection
-from anaume.http.listen import address, bind, drain_options, raise_descriptor_limit
+from anaume.http.listen import address, bind, copies_of, drain_options, raise_descriptor_limit
 from anaume.logs import configure_logging
 from anaume.settings import GatewaySettings
 from web_server import metrics
@@ -46,6 +46,10 @@ class _Worker(UvicornWorker):  # type: ignore[misc]
         "http": Connection,
         "ws": "none",
     }
+
+    def run(self) -> None:
+        self.sockets: list[Any] = [*copies_of(self.sockets[0].sock), *self.sockets[1:]]
+        super().run()
 
     def init_signals(self) -> None:
         super().init_signals()

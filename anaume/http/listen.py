@@ -16,7 +16,8 @@ MODEL_SERVER_KEEP_ALIVE = 2 * POOL_KEEP_ALIVE
 
 # Each connection costs memory too, so there is a bound even where descriptors are plentiful.
 _MOST_CONNECTIONS = 10_000
-_SPARE_DESCRIPTORS = 64
+_ACCEPTS_AT_ONCE = 64
+_SPARE_DESCRIPTORS = 64 + _ACCEPTS_AT_ONCE
 # A request to the gateway needs a second descriptor, for its connection to the model server.
 _WANTED_DESCRIPTORS = 2 * _MOST_CONNECTIONS + _SPARE_DESCRIPTORS
 
@@ -49,6 +50,11 @@ def bind(host: str, port: int) -> socket.socket:
             f"Cannot listen on {address(host, port)}: {error.strerror}. Choose another port or HOST."
         ) from None
     return sock
+
+
+def copies_of(sock: socket.socket) -> list[socket.socket]:
+    """uvloop accepts one connection from each socket in a turn of its loop, so a busy server would leave most waiting."""
+    return [sock, *(sock.dup() for _ in range(_ACCEPTS_AT_ONCE - 1))]
 
 
 def address(host: str, port: int) -> str:
