@@ -1,6 +1,6 @@
 import functools
+import gc
 import os
-import subprocess
 from contextlib import ExitStack
 
 import pytest
@@ -11,13 +11,16 @@ os.environ |= {"HF_HUB_DISABLE_TELEMETRY": "1", "AWS_EC2_METADATA_DISABLED": "tr
 os.environ["OMP_WAIT_POLICY"] = "PASSIVE"
 pytest.register_assert_rewrite("tests.support")
 
-from tests.support.checkpoints import make_checkpoint  # noqa: E402
+from tests.support import forks  # noqa: E402
 from tests.support.gated import gated_tiers  # noqa: E402
-from tests.support.services import ANAUME, clean_environment, serving  # noqa: E402
-from tracing.trace import TraceOptions, trace  # noqa: E402
+from tests.support.services import ANAUME  # noqa: E402
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=150)
 settings.load_profile("seeded")
+
+
+def pytest_collection_finish():
+    gc.freeze()  # Or each full collection would go through all of torch and transformers again.
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -30,11 +33,15 @@ def _own_cache(tmp_path_factory):
 @pytest.fixture(scope="session")
 def checkpoint(tmp_path_factory):
     """A small checkpoint of the given kind, made once. Copy it before changing it."""
+    from tests.support.checkpoints import make_checkpoint  # Here, so that xdist's controller need not import torch.
+
     return functools.cache(lambda kind: make_checkpoint(tmp_path_factory.mktemp("checkpoint") / kind, kind))
 
 
 @pytest.fixture(scope="session")
 def bundle(checkpoint, tmp_path_factory):
+    from tracing.trace import TraceOptions, trace
+
     @functools.cache
     def traced(kind, target="onnx"):
         out = tmp_path_factory.mktemp("bundle")
@@ -47,7 +54,7 @@ def bundle(checkpoint, tmp_path_factory):
 @pytest.fixture(scope="session")
 def service(bundle):
     """Both tiers, with the small MeCab model."""
-    with serving(bundle("ipadic")) as running:
+    with forks.both_tiers(bundle("ipadic")) as running:
         yield running
 
 
@@ -60,15 +67,9 @@ def tiers(bundle):
 
 @pytest.fixture(scope="session")
 def anaume():
-    def run(*arguments, env=None, **options):
-        command = [ANAUME, *map(str, arguments)]
-        if "preexec_fn" in options:  # Under a limit on file size, Python leaves cut .pyc files that break later runs.
-            env = (env or {}) | {"PYTHONDONTWRITEBYTECODE": "1"}
-        return subprocess.run(
-            command, env=clean_environment(env), capture_output=True, text=True, timeout=600, **options
-        )
+    """Runs the command to its end, in a process of its own."""
 
-    return run
+    return lambda *arguments, **options: forks.run([ANAUME, *arguments], **options)
 
 
 @pytest.fixture

@@ -8,8 +8,9 @@ from contextlib import ExitStack
 import pytest
 
 from anaume.limits import MAX_BODY_BYTES
+from tests.support.forks import both_tiers
 from tests.support.reference import assert_error
-from tests.support.services import serving, wait_until
+from tests.support.services import wait_until
 
 TEXT = "①表示の[MASK]～ソ"
 BODY = f'{{"text": "{TEXT}"}}'
@@ -102,7 +103,7 @@ def test_headers_are_bounded(service):
 
 def test_answers_that_nobody_reads_are_bounded_and_give_way(bundle):
     body = json.dumps({"text": "雨" + " " * 14_000 + "[MASK]", "top_k": 1_000}).encode()
-    with serving(bundle("ipadic"), NUM_WORKER="1") as service, ExitStack() as callers:
+    with both_tiers(bundle("ipadic"), NUM_WORKER="1") as service, ExitStack() as callers:
 
         def ask():
             sock = callers.enter_context(socket.create_connection(("127.0.0.1", service.port), timeout=30))
@@ -115,6 +116,6 @@ def test_answers_that_nobody_reads_are_bounded_and_give_way(bundle):
             return status == b"200" and sock.getsockname()
 
         readers = {wait_until(ask) for _ in range(24)}
-        peers = {each.raddr for process in service.tier("gateway") for each in process.net_connections()}
+        peers = {each.raddr for process in service.family() for each in process.net_connections()}
         # Each answer has 14 MB, of which the kernel takes up to 4. So 192 MiB hold 20 of them at most.
         assert 0 < len(readers & peers) <= 21

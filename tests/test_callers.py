@@ -5,8 +5,9 @@ import re
 
 import pytest
 
+from tests.support.forks import both_tiers
 from tests.support.reference import assert_error
-from tests.support.services import free_port, serving, wait_until
+from tests.support.services import free_port, wait_until
 from tests.support.stores import ADMIN_KEY, make_store
 
 TEXT = "The capital of [MASK] is Paris."
@@ -42,7 +43,7 @@ def keyed(bundle, tmp_path_factory):
         "ANAUME_DEFAULT_MODEL": "secret",
         "ANAUME_LOG_FORMAT": "json",
     }
-    with serving(store, **env) as service:
+    with both_tiers(store, **env) as service:
         service.management = f"http://127.0.0.1:{env['ANAUME_MANAGEMENT_PORT']}"
         service.metrics = f"http://127.0.0.1:{env['ANAUME_METRICS_PORT']}/metrics"
         yield service

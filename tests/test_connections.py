@@ -11,8 +11,9 @@ import psutil
 import pytest
 
 from anaume.limits import MAX_BODY_BYTES
+from tests.support.forks import gateway_to, tier
 from tests.support.gated import gated_server
-from tests.support.services import ANAUME, free_port, gateway_to, started, wait_until
+from tests.support.services import ANAUME, free_port, started, wait_until
 
 BODY = '{"text": "雨[MASK]"}'.encode()
 ALIVE = b"GET / HTTP/1.1\r\nHost: test\r\n\r\n"
@@ -85,10 +86,7 @@ def gateway(model):
 
 @pytest.fixture(scope="module")
 def model_server(bundle):
-    port = free_port()
-    with started(
-        [ANAUME, "model-server", bundle("ipadic"), "--port", port], port, {"ANAUME_ADMIN_KEY": "key"}
-    ) as running:
+    with tier(["model-server", bundle("ipadic")], free_port(), {"ANAUME_ADMIN_KEY": "key"}) as running:
         running.route = "/inferences"
         running.family()[0].rlimit(psutil.RLIMIT_NOFILE, (DESCRIPTORS, DESCRIPTORS))
         yield running
@@ -226,9 +224,6 @@ def test_stalled_uploads_give_way_to_live_requests(request, connect, tier):
 
 
 def test_a_gateway_with_nowhere_to_write_says_so(anaume):
-    def forbid_writing():
-        resource.setrlimit(resource.RLIMIT_FSIZE, (0, 0))
-
-    result = anaume("gateway", "--port", free_port(), preexec_fn=forbid_writing)
+    result = anaume("gateway", "--port", free_port(), limits={resource.RLIMIT_FSIZE: 0})
     [line] = result.stderr.splitlines()
     assert (result.returncode, "TMPDIR" in line) == (1, True)

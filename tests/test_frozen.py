@@ -10,8 +10,9 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 
+from tests.support.forks import gateway_to, tier
 from tests.support.reference import assert_error
-from tests.support.services import ANAUME, free_port, gateway_to, serving, started, wait_until
+from tests.support.services import free_port, serving, wait_until
 from tests.support.stores import ADMIN, ADMIN_KEY, make_store, manage
 
 needs_proc = pytest.mark.skipif(sys.platform != "linux", reason="only Linux shows whether a process works")
@@ -74,7 +75,7 @@ def test_one_that_freezes_while_it_starts_is_replaced_too(supervised):
 @pytest.fixture
 def model_server(bundle, tmp_path):
     store, port = make_store(tmp_path / "store", dict.fromkeys(["a/1", "b/1", "c/1"], bundle("bert"))), free_port()
-    with started([ANAUME, "model-server", store, "--port", port], port, {"ANAUME_ADMIN_KEY": ADMIN_KEY}) as service:
+    with tier(["model-server", store], port, {"ANAUME_ADMIN_KEY": ADMIN_KEY}) as service:
         yield service
 
 

@@ -3,11 +3,9 @@
 import functools
 import json
 import random
-import subprocess
 import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -21,9 +19,10 @@ from model_server.passes import Pass
 from model_server.scheduling.packing import Packer
 from tests.support import checkpoints
 from tests.support.checkpoints import SENTENCES
+from tests.support.forks import both_tiers, run
 from tests.support.neuron import SDK, events
 from tests.support.reference import assert_same, expected, token_scores
-from tests.support.services import clean_environment, free_port, serving
+from tests.support.services import free_port
 from tracing.targets.neuron import default_shapes
 from tracing.trace import TraceOptions, trace
 
@@ -48,7 +47,7 @@ def compiled(anaume, checkpoint, tmp_path_factory):
 @pytest.mark.parametrize("target", KINDS)
 def test_replicas_on_every_core_answer_as_transformers_does(compiled, checkpoint, tmp_path, target):
     log = tmp_path / "log"
-    with serving(compiled(target), STAND_IN_CORES="3", STAND_IN_LOG=str(log), **SDK) as service:
+    with both_tiers(compiled(target), STAND_IN_CORES="3", STAND_IN_LOG=str(log), **SDK) as service:
         warmed = {(*event["call"], event["core"]) for event in events(log, "call")}
         loads = sorted((event["load"], event["core"]) for event in events(log, "load"))
         (info,) = service.client.get("/info").json()["models"]
@@ -108,7 +107,7 @@ def test_two_calls_are_in_flight_on_each_core(compiled):
 
 @pytest.mark.parametrize(("env", "cause"), [({}, "torch-neuron cannot be imported"), (SDK, "No NeuronCore is free")])
 def test_without_sdk_or_device_it_falls_back_and_says_so(anaume, compiled, checkpoint, env, cause):
-    with serving(compiled("inf1"), **env) as service:
+    with both_tiers(compiled("inf1"), **env) as service:
         (info,) = service.client.get("/info").json()["models"]
         answer = service.client.post("/invocations", json={"text": TEXTS[0]}).json()
         assert "Falling back to the CPU" in service.output
@@ -193,8 +192,8 @@ def test_the_compiled_graph_uses_only_operators_that_inf1_supports(compiled):
         "used = stand_in.operators(stand_in._real_load(io.BytesIO(executable)))\n"
         "print('aten::softmax' in used, used - stand_in.INF1_OPERATORS)"
     )
-    command = [sys.executable, "-c", script, compiled("inf1") / "layers-4x32.pt"]
-    assert subprocess.check_output(command, env=clean_environment(SDK)) == b"True set()\n"
+    result = run([sys.executable, "-c", script, compiled("inf1") / "layers-4x32.pt"], SDK)
+    assert (result.returncode, result.stdout) == (0, "True set()\n"), result.stderr
 
 
 @pytest.mark.parametrize("target", KINDS)
@@ -212,9 +211,9 @@ def test_every_family_compiles_and_answers_in_packed_rows(checkpoint, tmp_path, 
     )
     texts = [text[:12] for text in TEXTS[:8]]
     command = [sys.executable, "-c", script, target, tmp_path, json.dumps(texts), *map(checkpoint, kinds)]
-    env = clean_environment(SDK | {"STAND_IN_CORES": "1"})
-    lines = subprocess.check_output(command, env=env, cwd=Path(__file__).parents[1]).splitlines()
-    for kind, line in zip(kinds, lines, strict=True):
+    result = run(command, SDK | {"STAND_IN_CORES": "1"})
+    assert result.returncode == 0, result.stderr
+    for kind, line in zip(kinds, result.stdout.splitlines(), strict=True):
         for text, answer in zip(texts, json.loads(line), strict=True):
             assert_same(answer, expected(checkpoint(kind), text))
 

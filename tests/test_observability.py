@@ -10,6 +10,7 @@ import httpx
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
 from prometheus_client.parser import text_string_to_metric_families
 
+from tests.support.forks import both_tiers
 from tests.support.services import serving, wait_until
 
 REQUEST = {"text": "秘密の[MASK]"}
@@ -22,10 +23,10 @@ def sample(service, name, **labels):
 
 
 def test_counts_are_right_across_workers_and_their_deaths(bundle):
-    with serving(bundle("ipadic"), NUM_WORKER="3", ANAUME_CACHE_SIZE="0") as service:
+    with both_tiers(bundle("ipadic"), NUM_WORKER="3", ANAUME_CACHE_SIZE="0") as service:
 
         def workers():
-            return service.tier("gateway")[1:]
+            return service.family()[1:]
 
         def send_through_each_worker():
             wait_until(lambda: len(workers()) == 3)
@@ -59,7 +60,8 @@ def test_counts_are_right_across_workers_and_their_deaths(bundle):
         for name in ("queue_seconds", "batch_seconds", "batch_tokens", "batch_fill_ratio"):
             assert sample(service, f"anaume_model_{name}_count") == 120
         assert sample(service, "anaume_gateway_request_seconds_count", route="/invocations") == 120
-    assert not folder.exists()
+        service.stop()
+        assert not folder.exists()
 
 
 def test_logs_are_json_with_one_request_id_and_no_secrets(bundle):
@@ -102,9 +104,7 @@ def test_one_trace_spans_both_tiers(bundle):
 
 def test_idle_connections_outlive_the_servers_defaults(service):
     """Gunicorn's default would close this one after 2 s and uvicorn's after 5, well before a load balancer does."""
-    model_server = service.tier("model-server")[0]
-    (model_port,) = {each.laddr.port for each in model_server.net_connections() if each.status == "LISTEN"}
-    connections = [http.client.HTTPConnection("127.0.0.1", port) for port in (service.port, model_port)]
+    connections = [http.client.HTTPConnection("127.0.0.1", port) for port in (service.port, service.model_server.port)]
     for connection in connections:
         connection.request("GET", "/")
         connection.getresponse().read()

@@ -8,6 +8,7 @@ from pathlib import Path
 
 import pytest
 
+from tests.support.forks import tier
 from tests.support.services import ANAUME, free_port, serving, started, wait_until
 from tests.support.stores import ADMIN, ADMIN_KEY, make_store, manage, size_of
 
@@ -26,11 +27,15 @@ def start(store, tmp_path):
 
     @contextmanager
     def running(command="model-server", **env):
-        ports = ["--port", port, *(["--model-port", model_port] if command == "serve" else [])]
         env |= {"ANAUME_ADMIN_KEY": ADMIN_KEY, "TMPDIR": str(tmp_path)}
-        with started([ANAUME, command, store, *ports], port, env) as service:
+        with (
+            started([ANAUME, command, store, "--port", port, "--model-port", model_port], port, env)
+            if command == "serve"
+            else tier([command, store], port, env)
+        ) as service:
             service.route = "/invocations" if command == "serve" else "/inferences"
             yield service
+            service.kill()
 
     return running
 
@@ -94,6 +99,7 @@ def test_a_crash_keeps_the_routing_and_a_stop_keeps_only_the_default(start, stor
         crash(service)
     with start(command) as service:
         assert (answering(service), listed(service)) == ("m:1", before)
+        service.stop()
     with start(command) as service:
         assert (answering(service), answering(service, "m:3")) == ("m:1", "m:3")
 

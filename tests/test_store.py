@@ -9,8 +9,9 @@ from pathlib import Path
 import httpx
 import pytest
 
+from tests.support.forks import both_tiers
 from tests.support.reference import assert_error, assert_same, expected
-from tests.support.services import free_port, serving, wait_until
+from tests.support.services import free_port, wait_until
 from tests.support.stores import ADMIN_KEY, make_store, manage, size_of, spoil
 
 TEXT = "The capital of [MASK] is Paris."
@@ -32,7 +33,7 @@ def managed(bundle, tmp_path_factory):
     make_store(store, {"flat": bundle("bert")})
     (store / "a/.anaume-half-written").mkdir()
     (store / "README.txt").write_text("not a model")
-    with serving(store, ANAUME_ADMIN_KEY=ADMIN_KEY) as service:
+    with both_tiers(store, ANAUME_ADMIN_KEY=ADMIN_KEY) as service:
         service.store = store
         yield service
 
@@ -88,9 +89,7 @@ def test_nothing_loads_from_outside_the_store(managed, bundle):
 
 
 def test_management_needs_the_admin_key_on_both_tiers(managed, service):
-    arguments = managed.tier("model-server")[0].cmdline()
-    model_server = f"http://127.0.0.1:{arguments[arguments.index('--port') + 1]}"
-    for url in (managed.url, model_server):
+    for url in (managed.url, managed.model_server.url):
         for headers in ({}, {"X-API-Key": "wrong"}):
             response = managed.client.post(f"{url}/admin/unload", json={"model": "b"}, headers=headers)
             assert_error(response, 401, "unauthorized", "admin key")
@@ -119,7 +118,7 @@ def test_a_switch_under_load_loses_nothing_and_outlasts_a_restart(bundle, checkp
         target = len(records) + 60
         wait_until(lambda: len(records) > target)
 
-    with serving(store, ANAUME_ADMIN_KEY=ADMIN_KEY) as service, ThreadPoolExecutor(8) as pool:
+    with both_tiers(store, ANAUME_ADMIN_KEY=ADMIN_KEY) as service, ThreadPoolExecutor(8) as pool:
         callers = [pool.submit(caller, service.url, number) for number in range(8)]
         try:
             let_it_run()
@@ -136,7 +135,7 @@ def test_a_switch_under_load_loses_nothing_and_outlasts_a_restart(bundle, checkp
         for each in callers:
             each.result()
         assert loaded(service) == ["m:2"]
-    with serving(store) as service:
+    with both_tiers(store) as service:
         assert fill(service).json()["model"] == "m:2"
     assert Counter(response.status_code for *_, response in records) == {200: len(records)}
     for sent, answered, text, response in records:
@@ -160,7 +159,7 @@ def test_on_demand_the_least_recently_used_is_evicted(bundle, checkpoint, tmp_pa
     versions = {f"{name}/1": bundle("bert") for name in "abc"} | {"c/2": bundle("bert"), "broken/1": bundle("bert")}
     store = make_store(tmp_path / "store", versions)
     spoil(store / "c/2"), spoil(store / "broken/1")
-    with serving(store, ANAUME_MEMORY_BUDGET=f"{size_of(bundle('bert')) * 2.5 / 1000}kB") as service:
+    with both_tiers(store, ANAUME_MEMORY_BUDGET=f"{size_of(bundle('bert')) * 2.5 / 1000}kB") as service:
         assert loaded(service) == []
         for name in "aba":
             assert fill(service, name).status_code == 200
@@ -188,7 +187,7 @@ def test_on_demand_the_least_recently_used_is_evicted(bundle, checkpoint, tmp_pa
 def test_a_default_that_failed_once_comes_back(bundle, tmp_path):
     store = make_store(tmp_path / "store", {path: bundle("bert") for path in ("m/1", "m/2", "other/1")})
     budget = str(size_of(bundle("bert")) * 3 // 2)
-    with serving(store, ANAUME_MEMORY_BUDGET=budget, ANAUME_DEFAULT_MODEL="m") as service:
+    with both_tiers(store, ANAUME_MEMORY_BUDGET=budget, ANAUME_DEFAULT_MODEL="m") as service:
         assert fill(service, "other").status_code == 200
         (store / "m").rename(tmp_path / "away")
         assert_error(fill(service), 503, "unavailable", "failed to load")
@@ -203,15 +202,15 @@ def test_neither_a_held_back_version_nor_a_stray_folder_becomes_the_default(bund
     store = make_store(tmp_path, dict.fromkeys(paths, bundle("bert")))
     spoil(store / "pinned/2")
     (store / "pinned/default.json").write_text('{"format_version": 1, "version": "2"}')
-    with serving(store) as service:
+    with both_tiers(store) as service:
         assert [fill(service, name).json()["model"] for name in ("pinned", "stray")] == ["pinned:1", "stray:v2"]
 
 
 def test_unloading_lets_go_of_the_weights_and_the_last_model_fails_ping(bundle):
-    with serving(bundle("bert"), ANAUME_ADMIN_KEY=ADMIN_KEY) as service:
+    with both_tiers(bundle("bert"), ANAUME_ADMIN_KEY=ADMIN_KEY) as service:
 
         def weights_mapped():
-            return any(each.path.endswith("weights.bin") for each in service.tier("model-server")[0].memory_maps())
+            return any(each.path.endswith("weights.bin") for each in service.model_server.family()[0].memory_maps())
 
         assert (fill(service).status_code, weights_mapped()) == (200, True)
         assert manage(service, "unload", "bert").status_code == 200
@@ -223,7 +222,7 @@ def test_unloading_lets_go_of_the_weights_and_the_last_model_fails_ping(bundle):
 @pytest.mark.parametrize(("default", "unloaded"), [("m:1", "m:1"), ("other", "other:1")])
 def test_ping_fails_while_the_model_in_the_setting_is_unloaded(bundle, tmp_path, default, unloaded):
     store = make_store(tmp_path, dict.fromkeys(["m/1", "m/2", "other/1"], bundle("bert")))
-    with serving(store, ANAUME_ADMIN_KEY=ADMIN_KEY, ANAUME_DEFAULT_MODEL=default) as service:
+    with both_tiers(store, ANAUME_ADMIN_KEY=ADMIN_KEY, ANAUME_DEFAULT_MODEL=default) as service:
         assert manage(service, "unload", unloaded).status_code == 200
         assert (fill(service).status_code, service.status("/ping")) == (404, 503)
         assert manage(service, "load", unloaded).status_code == 200
@@ -233,7 +232,7 @@ def test_ping_fails_while_the_model_in_the_setting_is_unloaded(bundle, tmp_path,
 def test_a_stored_default_of_format_1_is_honoured(bundle, tmp_path):
     store = make_store(tmp_path, {"a/1": bundle("bert"), "a/2": bundle("bert"), "b/1": bundle("bert")})
     shutil.copy(Path(__file__).parent / "model_server/formats/default-1.json", store / "a/default.json")
-    with serving(store, ANAUME_DEFAULT_MODEL="a") as service:
+    with both_tiers(store, ANAUME_DEFAULT_MODEL="a") as service:
         assert fill(service).json()["model"] == "a:1"
         assert service.client.get("/info").json()["models"][0]["version"] == "1"
 

@@ -33,13 +33,14 @@ def test_a_log_gets_lines_instead(batch, unbroken, tmp_path):
 )
 def test_a_missing_extra_is_named(batch, tmp_path, missing, arguments, extra):
     env = patched(tmp_path, f"import sys; sys.modules[{missing!r}] = None")
-    assert f"pip install 'anaume[{extra}]'" in batch("-", *arguments, input="[MASK]", env=env, code=1).stderr
+    result = batch("-", *arguments, input="[MASK]", env=env, code=1, forked=False)
+    assert f"pip install 'anaume[{extra}]'" in result.stderr
 
 
 def test_the_model_images_libraries_are_enough(batch, tmp_path):
     absent = ["torch", "transformers", "onnx", "s3fs", "ray", "pandas", "aiohttp", "psutil"]
     env = patched(tmp_path, f"import sys; sys.modules.update(dict.fromkeys({absent}))")
-    batch("-", tmp_path / "out.csv", input="[MASK]", env=env)
+    batch("-", tmp_path / "out.csv", input="[MASK]", env=env, forked=False)
 
 
 def test_only_a_processing_job_gets_an_exit_message_and_it_fits(tmp_path):

@@ -49,7 +49,7 @@ def test_a_bundle_is_at_the_root_and_needs_no_ml_library(anaume, bundle, source,
     (tmp_path / "sitecustomize.py").write_text(f"import sys; sys.modules.update(dict.fromkeys({absent}))")
     path = os.pathsep.join([str(tmp_path), *filter(None, [os.getenv("PYTHONPATH")])])
 
-    result = anaume("pack", source, cwd=out.parent, env={"PYTHONPATH": path})
+    result = anaume("pack", source, cwd=out.parent, env={"PYTHONPATH": path}, forked=False)
 
     assert result.returncode == 0, result.stderr
     assert "ipadic:1" in result.stdout
@@ -97,13 +97,11 @@ def test_only_sound_bundles_are_packed(anaume, source, out, tmp_path, given, dam
 
 
 def test_a_file_is_replaced_only_when_asked_and_only_by_a_whole_archive(anaume, bundle, source, out):
-    def limit_files():
-        resource.setrlimit(resource.RLIMIT_FSIZE, (50_000, 50_000))
-
     model_archive.write_archive(bundle("bert"), out, replace=False)
     earlier = out.read_bytes()
     assert "--force" in anaume("pack", source, "--out", out).stderr
-    assert "File too large" in anaume("pack", source, "--out", out, "--force", preexec_fn=limit_files).stderr
+    cramped = anaume("pack", source, "--out", out, "--force", limits={resource.RLIMIT_FSIZE: 50_000})
+    assert "File too large" in cramped.stderr
     assert (out.read_bytes(), list(out.parent.iterdir())) == (earlier, [out])
     assert anaume("pack", source, "--out", out, "--force").returncode == 0
     assert files_of(unpacked(out)) == files_of(source)

@@ -13,7 +13,8 @@ from string import Template
 import pytest
 import yaml
 
-from tests.support.services import free_port, serving, started, wait_until
+from tests.support.forks import both_tiers
+from tests.support.services import free_port, started, wait_until
 
 FOLDER = Path(__file__).parents[2] / "deploy/monitoring"
 RULES = yaml.safe_load((FOLDER / "alerts.yml").read_text())["groups"][0]["rules"]
@@ -29,7 +30,7 @@ pytestmark = pytest.mark.skipif(
 def keyed(bundle, tmp_path_factory):
     keys = tmp_path_factory.mktemp("keys") / "keys.toml"
     keys.write_text("".join(f'[keys.{name}]\nkey = "{name}-key"\n' for name in [*CALLERS, "prometheus"]))
-    with serving(bundle("ipadic"), NUM_WORKER="1", ANAUME_KEYS_FILE=str(keys)) as running:
+    with both_tiers(bundle("ipadic"), NUM_WORKER="1", ANAUME_KEYS_FILE=str(keys)) as running:
         yield running
 
 

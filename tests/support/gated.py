@@ -16,7 +16,8 @@ from model_server.app import create_app
 from model_server.engine import Engine
 from model_server.model import Model
 from model_server.scheduling.speed import Speed
-from tests.support.services import clean_environment, gateway_to, wait_until
+from tests.support.forks import gateway_to
+from tests.support.services import clean_environment, wait_until
 from web_server.app import create_app as create_gateway
 
 TOKENS = 4

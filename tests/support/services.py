@@ -53,8 +53,11 @@ class Service:
         self.port, self.url, self._log = port, f"http://127.0.0.1:{port}", log
         self.client = httpx.Client(base_url=self.url, timeout=120, trust_env=False, verify=False)
         self.started, self.seconds_to_ready = time.monotonic(), 0.0
+        self.process = self.launch(command, log, env)
+
+    def launch(self, command: Sequence[object], log: Path, env: Mapping[str, str] | None) -> subprocess.Popen[bytes]:
         with log.open("wb") as output:
-            self.process = subprocess.Popen(
+            return subprocess.Popen(
                 [str(part) for part in command],
                 env=clean_environment(env),
                 stdout=output,

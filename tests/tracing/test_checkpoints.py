@@ -182,10 +182,7 @@ def test_only_a_bundle_is_replaced_and_only_when_asked(source, out):
 
 @pytest.mark.parametrize("target", ["onnx", "torchscript"])
 def test_running_out_of_room_leaves_nothing(anaume, source, out, target):
-    def limit_files():
-        resource.setrlimit(resource.RLIMIT_FSIZE, (50_000, 50_000))
-
-    result = anaume("trace", source, "--out", out, "--target", target, preexec_fn=limit_files)
+    result = anaume("trace", source, "--out", out, "--target", target, limits={resource.RLIMIT_FSIZE: 50_000})
     assert result.returncode == 1
     assert "File too large. Free some space" in result.stderr
     assert list(out.parent.iterdir()) == []

@@ -3,7 +3,7 @@ import shutil
 import pytest
 from playwright.sync_api import expect, sync_playwright
 
-from tests.support.services import serving
+from tests.support.forks import both_tiers
 from tests.support.stores import ADMIN_KEY
 
 
@@ -14,7 +14,7 @@ def test_management_calls_are_not_listed_while_they_are_off(service):
 @pytest.mark.skipif(not shutil.which("chromium"), reason="needs chromium on PATH")
 def test_the_page_loads_only_from_the_service_and_can_make_a_management_call(bundle):
     with (
-        serving(bundle("ipadic"), ANAUME_API_KEYS="key", ANAUME_ADMIN_KEY=ADMIN_KEY) as service,
+        both_tiers(bundle("ipadic"), ANAUME_API_KEYS="key", ANAUME_ADMIN_KEY=ADMIN_KEY) as service,
         sync_playwright() as run,
     ):
         page, elsewhere = run.chromium.launch(executable_path=shutil.which("chromium")).new_page(), []

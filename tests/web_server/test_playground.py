@@ -10,7 +10,7 @@ import pytest
 from playwright.sync_api import expect, sync_playwright
 
 from anaume import limits
-from tests.support.services import serving
+from tests.support.forks import both_tiers
 
 pytestmark = pytest.mark.skipif(not shutil.which("chromium"), reason="needs chromium on PATH")
 TEXT = "🙂<img src=x onerror=alert(1)>'𠮷の雨が海"
@@ -71,7 +71,7 @@ class Playground:
 
 @pytest.fixture(scope="module")
 def keyed(bundle):
-    with serving(bundle("ipadic"), ANAUME_API_KEYS="sesame") as service:
+    with both_tiers(bundle("ipadic"), ANAUME_API_KEYS="sesame") as service:
         service.client.headers["x-api-key"] = "sesame"
         yield service
 

@@ -6,6 +6,8 @@ import subprocess
 import pytest
 
 from tests.anaume_batch.jobs import assert_same, parse_lines, read_table, running
+from tests.support.forks import Fork
+from tests.support.services import ANAUME
 
 
 def write_json_lines(path, *requests):
@@ -76,14 +78,16 @@ def test_an_empty_input_gives_an_empty_output(batch, tmp_path):
 
 
 @pytest.mark.parametrize("way", ["same", "symlink", "hard link", "folder", "manifest", "standard input"])
-def test_the_input_is_never_overwritten(batch, tmp_path, way):
+def test_the_input_is_never_overwritten(model, tmp_path, tmp_path_factory, way):
     source = output = original = write_json_lines(tmp_path / "in.jsonl", {"text": "[MASK]"})
     if "link" in way:
         (os.symlink if way == "symlink" else os.link)(source, output := tmp_path / "out.jsonl")
     (tmp_path / "list").write_text(json.dumps([{"prefix": f"{tmp_path}/"}, "in.jsonl"]))
     source = {"folder": tmp_path, "manifest": tmp_path / "list", "standard input": "-"}.get(way, source)
-    with original.open() as stdin:
-        assert "Write it somewhere else" in batch(source, output, "--force", stdin=stdin, code=1).stderr
+    with original.open() as stdin, (log := tmp_path_factory.mktemp("log") / "log").open("w") as messages:
+        job = Fork([ANAUME, "batch", source, output, "--model", model, "--force"], [stdin, messages, messages])
+    assert job.wait(120) == 1
+    assert ("Write it somewhere else" in log.read_text(), "Traceback" in log.read_text()) == (True, False)
     assert original.read_text() == '{"text": "[MASK]"}\n'
 
 

@@ -2,8 +2,8 @@ import pytest
 from huggingface_hub import InferenceClient
 from huggingface_hub.errors import BadRequestError
 
+from tests.support.forks import both_tiers
 from tests.support.reference import expected, pipeline
-from tests.support.services import serving
 
 ONE, TWO = "日本の首都は[MASK]です。", "[MASK]の首都は[MASK]です。"
 
@@ -69,7 +69,7 @@ def test_a_native_request_that_mentions_inputs_stays_native(service):
 )
 def test_targets_of_one_token_get_the_pipelines_scores_inside_a_word_too(checkpoint, bundle, kind, text, targets):
     theirs = pipeline(checkpoint(kind))(text, targets=targets)
-    with serving(bundle(kind)) as service:
+    with both_tiers(bundle(kind)) as service:
         native = service.client.post("/invocations", json={"text": text, "targets": targets}).json()
         body = {"inputs": text, "parameters": {"targets": [*targets, "zqzq"]}}
         ours = [each for each in service.client.post("/invocations", json=body).json() if each["token_str"] != "zqzq"]
@@ -83,7 +83,7 @@ def test_targets_of_one_token_get_the_pipelines_scores_inside_a_word_too(checkpo
 def test_after_a_space_a_roberta_target_still_takes_that_space(checkpoint, bundle):
     text = "The <mask> of France"
     theirs = pipeline(checkpoint("roberta"))(text, targets=["Ġcapital", "Ġis"])
-    with serving(bundle("roberta")) as service:
+    with both_tiers(bundle("roberta")) as service:
         ours = service.client.post("/invocations", json={"inputs": text, "parameters": {"targets": ["capital", "is"]}})
     assert [each["score"] for each in ours.json()] == pytest.approx([each["score"] for each in theirs], rel=1e-3)
 

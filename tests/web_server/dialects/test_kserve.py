@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 import tritonclient.http as triton
 
-from tests.support.services import serving
+from tests.support.forks import both_tiers
 from tests.support.stores import make_store
 
 TEXTS = ["雨が[MASK]", "[MASK]が海"]
@@ -67,7 +67,7 @@ def test_health_and_metadata_respect_keys(bundle, tmp_path):
     (tmp_path / "keys.toml").write_text('[keys.app]\nkey = "a-key-of-some-length"\nmodels = ["ja"]\n')
     key = {"headers": {"x-api-key": "a-key-of-some-length"}}
     with (
-        serving(store, ANAUME_KEYS_FILE=str(tmp_path / "keys.toml")) as service,
+        both_tiers(store, ANAUME_KEYS_FILE=str(tmp_path / "keys.toml")) as service,
         triton.InferenceServerClient(f"127.0.0.1:{service.port}") as client,
     ):
         assert (client.is_server_live(), client.is_server_ready(), client.is_model_ready("ja")) == (True, True, False)

@@ -4,9 +4,9 @@ import json
 
 import pytest
 
+from tests.support.forks import both_tiers
 from tests.support.mlflow_registry import mlflow_answer, shared_registry
 from tests.support.reference import pipeline
-from tests.support.services import serving
 
 URI = "models:/served@champion"
 ONE, OTHER = "お爺さんは森に[MASK]へ出かける", "[MASK]の首都は東京です。"
@@ -47,7 +47,7 @@ def client(registry, anaume, tmp_path_factory):
     out = tmp_path_factory.mktemp("from-registry")
     result = anaume("trace", URI, "--out", out, env=registry.environment)
     assert result.returncode == 0, result.stderr
-    with serving(out) as service:
+    with both_tiers(out) as service:
         yield service.client
 
 

@@ -14,8 +14,9 @@ import httpx
 import pytest
 from botocore.config import Config
 
+from tests.support.forks import both_tiers, gateway_to
 from tests.support.reference import assert_error, assert_same, expected
-from tests.support.services import ANAUME, free_port, gateway_to, serving, started, wait_until
+from tests.support.services import ANAUME, free_port, started, wait_until
 from tests.support.stores import make_store, size_of, spoil
 
 TEXT = "日本の首都は[MASK]です。"
@@ -138,7 +139,7 @@ def test_a_transform_job_loses_no_file_to_a_bad_record_or_a_full_queue(bundle):
     good, bad = json.dumps({"inputs": TEXT}), json.dumps({"inputs": "no mask"})
     bodies = ["\n".join([good, bad] * 40), bad, json.dumps({"inputs": TEXT}, indent=2)] * 6
     env = {"SAGEMAKER_BATCH": "true", "ANAUME_QUEUE_TOKENS": "400", "ANAUME_CACHE_SIZE": "0", "NUM_WORKER": "1"}
-    with serving(bundle("ipadic"), **env) as service, ThreadPoolExecutor(4) as pool:
+    with both_tiers(bundle("ipadic"), **env) as service, ThreadPoolExecutor(4) as pool:
         post = functools.partial(service.client.post, "/invocations", headers={"Content-Type": "application/json"})
         responses = list(pool.map(lambda body: post(content=body), bodies))
     assert {(each.status_code, each.headers["content-type"]) for each in responses} == {(200, "application/json")}

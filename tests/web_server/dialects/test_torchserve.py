@@ -4,8 +4,9 @@ import subprocess
 import httpx
 import pytest
 
+from tests.support.forks import both_tiers
 from tests.support.reference import assert_same, expected
-from tests.support.services import free_port, serving
+from tests.support.services import free_port
 from tests.support.stores import ADMIN, ADMIN_KEY, make_store
 
 TEXT = "[MASK]の首都は東京です。 a+b&c"
@@ -18,7 +19,7 @@ def torchserve(bundle, tmp_path_factory):
     management, metrics = free_port(), free_port()
     env = {"ANAUME_MANAGEMENT_PORT": str(management), "ANAUME_METRICS_PORT": str(metrics)}
     with (
-        serving(store, ANAUME_ADMIN_KEY=ADMIN_KEY, ANAUME_API_KEYS="inference", **env) as service,
+        both_tiers(store, ANAUME_ADMIN_KEY=ADMIN_KEY, ANAUME_API_KEYS="inference", **env) as service,
         httpx.Client(base_url=f"http://127.0.0.1:{management}", headers=ADMIN, trust_env=False) as service.management,
     ):
         service.client.headers["Authorization"] = "Bearer inference"
@@ -138,7 +139,7 @@ def test_metrics_go_by_torchserves_names(torchserve):
 
 
 def test_the_other_ports_are_off_unless_configured(service, anaume):
-    listening = {each.laddr.port for each in service.tier("gateway")[0].net_connections() if each.status == "LISTEN"}
+    listening = {each.laddr.port for each in service.family()[0].net_connections() if each.status == "LISTEN"}
     assert listening == {service.port}
     result = anaume("gateway", env={"ANAUME_MANAGEMENT_PORT": str(free_port())})
     assert (result.returncode, "needs ANAUME_ADMIN_KEY" in result.stderr) == (1, True)
