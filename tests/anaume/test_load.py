@@ -14,6 +14,7 @@ import pytest
 from jupyter_client.manager import run_kernel
 
 import anaume
+from model_server.backends.onnx import OnnxBackend
 from tests.support.services import wait_until
 from tests.support.stores import make_store
 
@@ -77,11 +78,13 @@ def test_its_threads_end_with_it(bundle, how):
     wait_until(lambda: not set(threading.enumerate()) - before, 30)
 
 
-def test_closing_fails_the_calls_under_way(bundle):
+def test_closing_fails_the_calls_under_way(bundle, monkeypatch):
+    run, under_way = OnnxBackend.run, threading.Event()
     with ThreadPoolExecutor(8) as pool:
         with anaume.load(bundle("bert")) as model:
+            monkeypatch.setattr(OnnxBackend, "run", lambda *given: under_way.set() or run(*given))
             calls = [pool.submit(model.score, f"{number}{LONG[:3000]}") for number in range(8)]
-            wait_until(lambda: model._engine._engine.scheduler.admission.tokens)
+            assert under_way.wait(60)
         assert "has been closed" in str(calls[-1].exception(60))
 
 

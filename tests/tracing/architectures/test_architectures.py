@@ -1,7 +1,7 @@
 import shutil
 from dataclasses import replace
-from types import SimpleNamespace
 
+import onnxruntime
 import pytest
 import torch
 
@@ -138,7 +138,7 @@ def test_a_candidate_brings_no_space_of_its_own(bundle, kind):
                 assert candidate["sequence"] == f"The {word} of France"
 
 
-def test_a_large_vocabulary_is_shortlisted_and_every_answer_stays_exact(tmp_path):
+def test_a_large_vocabulary_is_shortlisted_and_every_answer_stays_exact(tmp_path, monkeypatch):
     source = make_checkpoint(tmp_path / "source", "bert", extra_words=20_000, tie_word_embeddings=False)
     trace(str(source), tmp_path / "out", TraceOptions())
     assert_matches_pipeline(tmp_path / "out", source)
@@ -153,11 +153,13 @@ def test_a_large_vocabulary_is_shortlisted_and_every_answer_stays_exact(tmp_path
     model = Model.load(tmp_path / "out", EngineSettings())
     assert "shortlist" in model.manifest.signature.inputs
     # Only the whole table has the exact score of a token that is neither among the best nor named.
-    session, asked = model.backend._idle.get(), probe_pass(model.probes[0])
-    outputs = []
-    model.backend._idle.put(
-        SimpleNamespace(run=lambda *given: outputs.append(session.run(*given)[0]) or [outputs[-1].copy()])
-    )
+    run, asked, outputs = onnxruntime.InferenceSession.run, probe_pass(model.probes[0]), []
+
+    def watched(*given):
+        outputs.append(run(*given)[0])
+        return [outputs[-1].copy()]
+
+    monkeypatch.setattr(onnxruntime.InferenceSession, "run", watched)
     (whole,) = model.log_probabilities([asked])
     least_likely = whole[0].argsort()[:20].tolist()
     plain, with_targets = model.scores([replace(asked, named=()), replace(asked, top_k=0, named=least_likely)])

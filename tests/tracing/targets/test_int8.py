@@ -71,12 +71,13 @@ def test_it_passes_its_self_check_on_a_cpu_without_vnni(checkpoint, tmp_path):
     """valgrind presents an AVX2 processor, on which signed weights do overflow. ALBERT's layers share their weights."""
     trace(str(checkpoint("albert")), tmp_path, TraceOptions(precision="int8"))
     script = (
-        "import sys, pathlib\n"
+        "import sys, pathlib, numpy, onnxruntime\n"
         "from model_server import model\n"
-        "from model_server.backends import onnx\n"
         "folder = pathlib.Path(sys.argv[1])\n"
         "model.Model.load(folder, model.EngineSettings(threads=1))\n"
-        "print(onnx._signed_weights_overflow(folder / 'overflow.onnx'))"
+        "signed = onnxruntime.InferenceSession(folder / 'overflow.onnx')\n"
+        "codes = numpy.full((32, signed.get_inputs()[0].shape[1]), 255, numpy.uint8)\n"
+        "print((signed.run(None, {'codes': codes})[0] != 255 * 127 * codes.shape[1]).any())"
     )
     command = ["valgrind", "-q", "--tool=none", sys.executable, "-c", script, tmp_path]
     assert subprocess.check_output(command) == b"True\n"

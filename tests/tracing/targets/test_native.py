@@ -12,8 +12,8 @@ from anaume.errors import TraceError
 from model_server.backends.native import library
 from model_server.backends.native.calls import Calls
 from tests.support.checkpoints import SENTENCES, make_checkpoint
+from tests.support.forks import both_tiers
 from tests.support.reference import expected, token_scores
-from tests.support.services import serving
 from tracing.targets import native
 from tracing.trace import TraceOptions, trace
 
@@ -62,16 +62,21 @@ def test_batches_that_share_the_threads_answer_as_one_alone_does(checkpoint, out
     monkeypatch.setenv("ANAUME_CACHE_SIZE", "0")
     trace(str(checkpoint("bert")), out, INT16)
     texts = [f"{sentence[:cut]}[MASK]{sentence[cut:30]}" for sentence in SENTENCES for cut in range(8)]
-    run, busy, side_by_side = Calls.run, {}, []
+    busy, side_by_side, begin, run = {}, [], Calls.__init__, Calls.run
+
+    def noting_pool(self, own, shared=None):
+        begin(self, own, shared)
+        self.pool = own
 
     def watched(self):
-        assert busy.setdefault(self._own, self) is self, "two batches are on one pool"
+        assert busy.setdefault(self.pool, self) is self, "two batches are on one pool"
         side_by_side.append(len(busy))
         try:
             run(self)
         finally:
-            del busy[self._own]
+            del busy[self.pool]
 
+    monkeypatch.setattr(Calls, "__init__", noting_pool)
     monkeypatch.setattr(Calls, "run", watched)
     with anaume.load(out, threads=3) as model:
         assert [*map(best_scores, model.fill_many(texts))] == [best_scores(model.fill(text)) for text in texts]
@@ -80,7 +85,7 @@ def test_batches_that_share_the_threads_answer_as_one_alone_does(checkpoint, out
 
 def test_every_task_through_both_tiers_with_replicas_and_the_file_overwritten(checkpoint, out):
     trace(str(checkpoint("bert")), out, INT16)
-    with serving(out, ANAUME_REPLICAS="2", ANAUME_THREADS="4") as service, anaume.Client(service.url) as client:
+    with both_tiers(out, ANAUME_REPLICAS="2", ANAUME_THREADS="4") as service, anaume.Client(service.url) as client:
         (out / "weights.bin").write_bytes(b"")
         (info,) = client.info().models
         assert (info.backend, info.precision, info.device[:5]) == ("native", "int16", "cpu (")
