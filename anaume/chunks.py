@@ -11,7 +11,7 @@ from anaume import limits
 T = TypeVar("T")
 
 # The errors that an array can get for being too large, or for one item that cannot be in any array.
-SIZE_CODES = {"limit_exceeded", "body_too_large", "unreadable_body", "deadline_exceeded", "no_room"}
+_SIZE_CODES = {"limit_exceeded", "body_too_large", "unreadable_body", "overloaded", "deadline_exceeded", "no_room"}
 # A chunk's size is in estimated tokens. It grows until a call takes about this long, whatever the model and hardware.
 _CALL_SECONDS = 2
 _FIRST_SIZE, _LARGEST_SIZE = 4_096, limits.MAX_REQUEST_TOKENS // 4
@@ -56,7 +56,9 @@ class Chunks(Generic[T]):
         growth = min(2, _CALL_SECONDS / max(1e-3, time.monotonic() - chunk.taken_at))
         self._size = max(1, min(_LARGEST_SIZE, int(self._size * growth)))
 
-    def note_too_large(self, chunk: Chunk[T]) -> None:
-        """Its items are handed out again, in smaller chunks."""
-        self._returned.extendleft(reversed(chunk.items))
-        self._size = max(1, chunk.size // 2)
+    def split(self, chunk: Chunk[T], code: str) -> bool:
+        """If smaller chunks may escape the error with this code, its items are handed out again in such chunks."""
+        if may_help := code in _SIZE_CODES and len(chunk.items) > 1:
+            self._returned.extendleft(reversed(chunk.items))
+            self._size = max(1, chunk.size // 2)
+        return may_help

@@ -6,6 +6,7 @@ import re
 import pytest
 
 import anaume
+from anaume.errors import Overloaded
 from tests.support.gated import TOKENS, occupy, request
 from tests.support.reference import assert_error
 from tests.support.services import wait_until
@@ -100,3 +101,20 @@ def test_a_transform_job_gives_an_array_an_hour_on_both_tiers(tiers):
     assert (refused.status_code, refused.json()["code"]) == (200, "limit_exceeded")
     assert "4,000.00 s of work, and its deadline is 3600 s" in refused.json()["error"]
     assert len(gateway.post([request()] * 500).json()) == 500
+
+
+def test_chunks_shrink_until_they_fit_beside_the_queue(tiers):
+    """Each call of more than ten items is refused, as it would be beside a heavy caller."""
+    model, gateway = tiers()
+    admit = model.queue.admit
+
+    def admit_small(ticket, *others):
+        if ticket.size > 10 * TOKENS:
+            raise Overloaded(0)
+        admit(ticket, *others)
+
+    model.queue.admit = admit_small
+    lines = gateway.client.post("/invocations", content=(json.dumps(request()) + "\n") * 25, headers=JSON_LINES).text
+    assert ["labels" in json.loads(line) for line in lines.splitlines()] == [True] * 25
+    with anaume.Client(gateway.url, api_key="key", retries=0) as client:
+        assert len(client.fill_many(["雨[MASK]"] * 25)) == 25

@@ -28,6 +28,7 @@ class _Refusal(NamedTuple):
     until: float
     backlog_seconds: float
     size: int
+    timeout: float
     dialect: dict[str, Any]
 
 
@@ -40,7 +41,8 @@ class RepeatRefusals:
         if self._refusals and (refusal := self._refusals.get(likeness := _likeness(scope))):
             if refusal.until < time.monotonic():
                 del self._refusals[likeness]
-            elif len(visit_of(scope).body) >= refusal.size:  # A smaller one may fit, or belong in the other lane.
+            # A smaller request may fit, or belong in the other lane, and one with more time may fit too.
+            elif len((visit := visit_of(scope)).body) >= refusal.size and visit.timeout <= refusal.timeout:
                 scope.update(refusal.dialect)
                 raise Overloaded(refusal.backlog_seconds)
         try:
@@ -49,13 +51,14 @@ class RepeatRefusals:
             if (backlog := scope.get(BACKLOG)) and (likeness := _likeness(scope)):
                 now, dialect = time.monotonic(), {name: scope[name] for name in [ERROR_SHAPE] if name in scope}
                 self._refusals = {each: refusal for each, refusal in self._refusals.items() if refusal.until > now}
-                until, size = now + min(_LONGEST_SECONDS, backlog * _PART), len(visit_of(scope).body)
-                if likeness not in self._refusals or size < self._refusals[likeness].size:
-                    self._refusals[likeness] = _Refusal(until, backlog, size, dialect)
+                until, visit = now + min(_LONGEST_SECONDS, backlog * _PART), visit_of(scope)
+                earlier = self._refusals.get(likeness)
+                if not earlier or len(visit.body) < earlier.size or visit.timeout > earlier.timeout:
+                    self._refusals[likeness] = _Refusal(until, backlog, len(visit.body), visit.timeout, dialect)
 
 
 def _likeness(scope: Scope) -> Hashable:
     """None where the fields cannot be seen, as in UTF-16."""
     if not has_body(scope) or len((visit := visit_of(scope)).body) > _LARGEST_BODY or b"\0" in visit.body[:4]:
         return None
-    return visit.caller, scope["path"], scope["query_string"], visit.timeout, frozenset(_FIELDS.findall(visit.body))
+    return visit.caller, scope["path"], scope["query_string"], frozenset(_FIELDS.findall(visit.body))

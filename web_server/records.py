@@ -5,7 +5,7 @@ import csv
 import io
 import re
 import time
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import replace
 from itertools import groupby, islice
@@ -16,7 +16,7 @@ from starlette.responses import Response
 
 from anaume.api.service import error_content, status_of
 from anaume.api.tasks import RETURN_ERRORS
-from anaume.chunks import SIZE_CODES, Chunks, estimated_tokens
+from anaume.chunks import Chunks, estimated_tokens
 from anaume.csv_rows import read_rows
 from anaume.encoding import codec_of
 from anaume.errors import ApiError, InvalidRequest, LimitExceeded, Refusal
@@ -62,9 +62,14 @@ async def answer(exchange: Exchange, translate: Callable[[object], object]) -> R
     async def work() -> None:
         nonlocal size, done
         while chunk := chunks.take():
-            if (outcomes := await _outcomes(replace(exchange, scope={}), chunk.items)) is None:
-                chunks.note_too_large(chunk)
-                continue
+            try:
+                outcomes = await _outcomes(replace(exchange, scope={}), chunk.items)
+            except ApiError as error:
+                if chunks.split(chunk, error.code):
+                    continue
+                if error.status not in (400, 413, 422) or len(chunk.items) > 1:
+                    raise
+                outcomes = [error]
             chunks.note_answered(chunk)
             for record, outcome in zip(chunk.items, outcomes, strict=True):
                 output[record.place] = line = (_csv_line(outcome) if as_csv else _json_line(outcome)) + b"\n"
@@ -94,28 +99,19 @@ def _record(place: int, line: bytes, codec: str, read: Callable[[str], object]) 
     return _Record(place, request, {}, list) if isinstance(request, list) else _Record(place, [request], {}, _only)
 
 
-async def _outcomes(exchange: Exchange, records: list[_Record]) -> list[object] | None:
-    """Each record's answer or ApiError. None if they are too many for one call."""
+async def _outcomes(exchange: Exchange, records: list[_Record]) -> list[object]:
+    """Each record's answer or ApiError."""
     outcomes: list[object] = []
     for headers, group in groupby(records, lambda record: record.headers):
         alike = list(group)
-        try:
-            answers = await _answers(exchange, [each for record in alike for each in record.requests], headers)
-        except ApiError as error:
-            if error.code not in SIZE_CODES or (len(records) == 1 and error.status >= 500):
-                raise
-            return [error] if len(records) == 1 else None
+        body = encode_json([each for record in alike for each in record.requests])
+        while (response := await exchange.send(f"inferences?{RETURN_ERRORS}=true", body, headers)).status_code == 429:
+            await asyncio.sleep(_RETRY_SECONDS)
+            if len(records) > 1:  # A smaller chunk may fit. A lone record waits for room.
+                break
+        answers = iter(from_json(checked(response).content))
         outcomes += [record.error or _outcome(record, list(islice(answers, len(record.requests)))) for record in alike]
     return outcomes
-
-
-async def _answers(exchange: Exchange, requests: list[object], headers: Mapping[str, str]) -> Iterator[Any]:
-    body = encode_json(requests)
-    while True:
-        response = await exchange.send(f"inferences?{RETURN_ERRORS}=true", body, headers)
-        if response.status_code != 429:
-            return iter(list(from_json(checked(response).content)))
-        await asyncio.sleep(_RETRY_SECONDS)
 
 
 def _outcome(record: _Record, answers: list[Any]) -> object:

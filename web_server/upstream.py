@@ -10,7 +10,7 @@ from opentelemetry import propagate
 
 from anaume.callers import current_caller
 from anaume.errors import Unavailable
-from anaume.http.between_tiers import CALLER_HEADER, caller_headers
+from anaume.http.between_tiers import caller_headers
 from anaume.http.listen import POOL_KEEP_ALIVE
 from anaume.logs import request_id
 
@@ -41,19 +41,13 @@ class Upstream:
             path, _, query = route.partition("?")
             url = self._endpoint if path == "inferences" else self._endpoint.join(path)
             self._urls[route] = url.copy_merge_params(query)
-        caller = current_caller.get()
-        sent = {**(headers or {}), **caller_headers(caller), "x-request-id": request_id.get()}
+        sent = {**(headers or {}), **caller_headers(current_caller.get()), "x-request-id": request_id.get()}
         if self._traced:
             propagate.inject(sent)
         timeout = {"timeout": {"connect": _CONNECT_SECONDS}}
         request = httpx.Request(method, self._urls[route], content=body, headers=sent, extensions=timeout)
         is_change = method != "GET" and route.startswith("admin/")
-        response = await (self._send_once(request) if is_change else self._send_with_one_retry(request))
-        if caller.models is not None and CALLER_HEADER not in response.headers:
-            raise Unavailable(
-                "The model server cannot limit a key to some models; upgrade it to the gateway's version."
-            )
-        return response
+        return await (self._send_once(request) if is_change else self._send_with_one_retry(request))
 
     async def close(self) -> None:
         await self._client.aclose()

@@ -117,10 +117,10 @@ class Store:
                 path.unlink(missing_ok=True)
         return is_stored
 
-    def hold_default(self, default: StoredBundle) -> None:
-        """Saves this as the default, unless a version that is in the store already is."""
-        name = default.id.name
-        if not ((saved := self.read_default(name)) and (self.root / name / saved).is_dir()):
+    def hold_default(self, default: StoredBundle, tried: ModelId) -> None:
+        """Saves this as the default, unless the saved one is in the store, and is not the one that is being tried."""
+        saved = self.read_default(tried.name)
+        if not saved or saved == tried.version or not (self.root / tried.name / saved).is_dir():
             self.write_default(default)
 
     def id_of(self, bundle: StoredBundle) -> ModelId | None:

@@ -12,7 +12,7 @@ from pydantic import TypeAdapter
 from anaume.api.requests import parse_request
 from anaume.api.service import ErrorAnswer, Info, TokenizeAnswer, status_of
 from anaume.api.tasks import ANSWERS, REQUESTS, RETURNING_ERRORS
-from anaume.chunks import SIZE_CODES, Chunks, estimated_tokens
+from anaume.chunks import Chunks, estimated_tokens
 from anaume.client.values import encoded, items_of, request_of
 from anaume.errors import ApiError, ServiceError
 
@@ -60,8 +60,7 @@ def many_calls(task: str, requests: object, return_errors: bool, options: Mappin
                 bodies = [item.body for item in chunk.items if isinstance(item.body, bytes)]
                 answers = (yield Call(RETURNING_ERRORS, b"[%b]" % b",".join(bodies), adapter)) if bodies else []
                 if isinstance(answers, ServiceError):
-                    if answers.code in SIZE_CODES and len(chunk.items) > 1:
-                        chunks.note_too_large(chunk)
+                    if answers.status and chunks.split(chunk, answers.code):
                         continue
                     if answers.code not in ("limit_exceeded", "body_too_large"):
                         raise answers

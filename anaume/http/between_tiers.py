@@ -15,7 +15,7 @@ from anaume.errors import InvalidRequest
 MODEL_HEADER = "x-anaume-model"
 # The caller's dialect expects the `transformers` pipeline's scores for targets of one token.
 PIPELINE_HEADER = "x-anaume-pipeline"
-# A named caller. A response has the header too, which shows that the model server knows of callers' limits.
+# A named caller.
 CALLER_HEADER = "x-anaume-caller"
 # Stands for the request's API key, and does not reveal it.
 KEY_ID_HEADER = "x-anaume-key-id"

@@ -53,7 +53,7 @@ def bind(host: str, port: int) -> socket.socket:
 
 
 def copies_of(sock: socket.socket) -> list[socket.socket]:
-    """uvloop accepts one connection from each socket in a turn of its loop, so a busy server would leave most waiting."""
+    """uvloop accepts one connection from each socket in a turn of its loop, which is too few under load."""
     return [sock, *(sock.dup() for _ in range(_ACCEPTS_AT_ONCE - 1))]
 
 

@@ -13,7 +13,7 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from anaume.callers import UNNAMED, current_caller
 from anaume.errors import ApiError, Overloaded, Unavailable
-from anaume.http.between_tiers import BACKLOG_HEADER, CALLER_HEADER
+from anaume.http.between_tiers import BACKLOG_HEADER
 from anaume.http.responses import response_in_dialect
 from anaume.logs import request_id
 from anaume.metrics import LATENCY_BUCKETS
@@ -62,8 +62,6 @@ class RequestContext:
             if message["type"] == "http.response.start":
                 status = message["status"]
                 message["headers"] = [*message["headers"], (b"x-request-id", own_id.encode())]
-                if not self._is_gateway and current_caller.get() != UNNAMED:
-                    message["headers"].append((CALLER_HEADER.encode(), b"1"))
             await send(message)
 
         try:

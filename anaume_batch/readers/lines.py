@@ -24,7 +24,7 @@ _CHUNK_CHARS = 1 << 16
 _NOT_ASCII = re.compile(rb"[\0\x1b\x80-\xff]")
 # These are candidates only so that they are not taken for CP932 or UTF-8. chardet names wider forms of them.
 _OTHERS = {"euc_jis_2004": "euc-jp", "iso2022_jp_2": "iso-2022-jp"}
-_CANDIDATES = ["utf-8", "utf-16-le", "utf-16-be", "utf-32-le", "utf-32-be", "cp932", *_OTHERS]
+_CANDIDATES = ["utf-8", "utf-16-le", "utf-16-be", "utf-32-le", "utf-32-be", "cp932", "cp1252", *_OTHERS]
 _NOT_TEXT = {
     b"\xd0\xcf\x11\xe0": "an Excel 97 workbook, or one with a password",
     b"BZh91AY": "compressed with bzip2",
@@ -75,6 +75,7 @@ def find_encoding(file: IO[bytes], name: str, declared: str | None, is_member: b
     file.seek(0)
     # Plain ASCII says nothing of the encoding, however much of it comes first.
     sample = next(filter(_NOT_ASCII.search, iter(lambda: file.read(_CHUNK_CHARS), b"")), b"")
+    sample += file.read(_CHUNK_CHARS)  # The rest of a character that the first part cuts.
     found = chardet.detect(sample, include_encodings=_CANDIDATES, no_match_encoding=None, compat_names=False)[
         "encoding"
     ]
@@ -82,15 +83,16 @@ def find_encoding(file: IO[bytes], name: str, declared: str | None, is_member: b
         return "utf-8" if sample and found == "utf-8" else declared
     if found in _OTHERS:
         raise BatchError(f"{name} looks like {_OTHERS[found].upper()}. If it is, pass --encoding {_OTHERS[found]}.")
+    codec = "utf-8" if found in (None, "cp1252") else found  # Almost any bytes are valid cp1252, so it proves nothing.
     file.seek(0)
     try:
-        deque(codecs.iterdecode(iter(lambda: file.read(_CHUNK_CHARS), b""), codec := found or "utf-8"), maxlen=0)
+        deque(codecs.iterdecode(iter(lambda: file.read(_CHUNK_CHARS), b""), codec), maxlen=0)
     except UnicodeError:
         raise BatchError(
             f"{name} is not clearly UTF-8, UTF-16 or CP932. Name its encoding with --encoding, such as cp932, euc-jp "
             "or cp1252. With --encoding utf-8, each line that is not UTF-8 becomes a bad record."
         ) from None
-    return codec
+    return str(codec)
 
 
 def read_lines(file: IO[bytes], encoding: str) -> Iterator[Line]:

@@ -258,7 +258,7 @@ class Registry:
             # A fresh start takes the highest version, so the present default must be on record before a trial.
             default = self._default_versions.get(stored.name) if (stored := self._store.id_of(bundle)) else None
             if stored and default and version_order(stored.version) > _order(default):
-                await asyncio.to_thread(self._store.hold_default, default.bundle)
+                await asyncio.to_thread(self._store.hold_default, default.bundle, stored)
             await self._load(entry := listed or Entry(bundle))
             self._add(entry)
             described = self.describe(entry)

@@ -58,7 +58,14 @@ class Admission:
             share = ticket.lane.caller.weight / sum(caller.weight for caller in {lane.caller for lane in lanes})
             # Busy models get equal time, callers share a model by weight, and a caller's two lanes share equally.
             turns = len({model, *self._loads}) * sum(lane.caller == ticket.lane.caller for lane in lanes) / share
-            wait, own = wait + ahead.tokens * model.speed.now * turns, own + tokens * model.speed.now * turns
+            # But the others can take no more time than their work needs.
+            others = _CAUTION * (self.backlog_seconds - ahead.tokens * model.speed.now)
+            before, after = (
+                min(count * model.speed.now * turns, count * model.speed.now + others)
+                for count in (ahead.tokens, ahead.tokens + tokens)
+            )
+            # An interactive request is read in one go when its turn comes.
+            wait, own = wait + before, own + (after - before if ticket.is_bulk else tokens * model.speed.now)
             is_full |= ahead.room >= self._capacity * share
         if is_full:
             raise Overloaded(wait)
@@ -81,9 +88,10 @@ class Admission:
             load.room, load.tokens = load.room - load.rooms.pop(ticket), load.tokens - tokens
             if not load.rooms:
                 del lanes[ticket.lane]
+            if sum(each.tokens for each in lanes.values()) < model.packer.capacity:
+                model.speed.reset()
             if not lanes:
                 del self._loads[model]
-                model.speed.reset()
 
     def hopeless(self) -> Iterator[Ticket]:
         """Those that would now be late even if their lane had the hardware to itself. They only delay the rest."""

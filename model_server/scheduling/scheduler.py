@@ -208,9 +208,8 @@ class Scheduler:
                 self.admission.set_tokens(ticket, runner, max(0, ticket.tokens.get(runner, 0) - len(each.ids)))
                 by_caller[ticket.terms.caller.name] += len(each.ids)
             self._on_batch(runner, batch.packed, now - batch.started, by_caller)
-            # A small batch is slower for each token, and one that nobody waits for must not outlast a reset.
-            if batch.under_backlog and any(step in self._steps for step in batch.owners.values()):
-                runner.speed.add(batch.hardware_seconds / batch.packed.tokens)
+            if any(step in self._steps for step in batch.owners.values()):  # Or the sample would outlast a reset.
+                runner.speed.add(batch.hardware_seconds / batch.packed.tokens, batch.under_backlog)
             for step in dict.fromkeys(batch.owners.values()):
                 step.count_running(-1, now)
                 if len(step.results) == step.size and not step.done.done():

@@ -74,10 +74,11 @@ def gated_model(bundle, settings):
 
 @contextmanager
 def gated_server(bundle, tokens_a_second=10**6, **options):
-    """`tokens_a_second` replaces the speed that is measured at loading, which depends on the machine."""
+    """`tokens_a_second` replaces the measured speed, which depends on the machine."""
     settings = ModelServerSettings(**{"cache_size": 0} | options)
     model, stuck = gated_model(bundle, settings), threading.Event()
     model.speed, engine = Speed(1 / tokens_a_second), Engine(model, settings)
+    model.speed.add = lambda *_: None
     with in_thread(create_app(engine, settings, stuck.set)) as port:
         try:
             yield SimpleNamespace(

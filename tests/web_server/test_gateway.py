@@ -122,6 +122,13 @@ async def test_a_refusal_says_nothing_of_a_smaller_request_or_another_shape(gate
     assert [(await client.post("/invocations", json=body)).status_code for body in bodies] == [429, 429, 200, 200, 200]
 
 
+async def test_a_refusal_is_repeated_for_requests_with_no_more_time(gateway, model):
+    route, client = model.post("/inferences").respond(429, headers={"x-anaume-backlog": "20"}), gateway()
+    for timeout in (2, 1.9, 1, 3, 2.5):
+        await client.post("/invocations", json={"text": "[MASK]"}, headers={"x-request-timeout": str(timeout)})
+    assert route.call_count == 2
+
+
 async def test_a_worker_that_is_behind_refuses_only_a_caller_with_hundreds_of_requests(gateway, model, tmp_path):
     (keys := tmp_path / "keys.toml").write_text('keys = {flood.key = "f", calm.key = "c"}')
     client, release, arrived = gateway(keys_file=keys), asyncio.Event(), asyncio.Semaphore(0)
@@ -144,14 +151,6 @@ async def test_a_worker_that_is_behind_refuses_only_a_caller_with_hundreds_of_re
     assert [(await call).status_code for call in (post("f"), post("c"), client.get("/ping"))] == [429, 200, 200]
     release.set()
     assert {response.status_code for response in await asyncio.gather(*held)} == {200}
-
-
-async def test_a_limited_key_gets_no_answer_from_a_model_server_that_ignores_limits(gateway, model, tmp_path):
-    (keys := tmp_path / "keys.toml").write_text('keys.limited = {key = "k", models = ["m"]}')
-    model.route().respond(200, json={"about": "another model"})
-    client, headers = gateway(keys_file=keys), {"x-api-key": "k"}
-    assert_error(await client.post("/invocations", headers=headers), 503, "unavailable", "upgrade")
-    assert_error(await client.get("/info", headers=headers), 503, "unavailable", "upgrade")
 
 
 async def test_a_caller_cannot_set_the_headers_between_the_tiers(gateway, model):

@@ -47,3 +47,14 @@ def test_another_encoding_must_be_declared(head, text, codec):
 
 def test_a_byte_order_mark_overrides_the_declared_codec():
     assert found(ENGLISH.encode("utf-16"), "cp932") == "utf-16"
+
+
+@pytest.mark.parametrize("text", ["It’s a [MASK] day, isn’t it.\n", "Les élèves sont [MASK].\n"])
+def test_western_text_that_is_valid_cp932_too_is_not_read_as_that(text):
+    with pytest.raises(AnaumeError, match="--encoding"):
+        found(text.encode("cp1252"))
+
+
+@pytest.mark.parametrize("ascii_bytes", [65_534, 65_535])
+def test_a_character_on_the_edge_of_the_sample_is_read_whole(ascii_bytes):
+    assert found(b"a" * ascii_bytes + "東京".encode()) == "utf-8"

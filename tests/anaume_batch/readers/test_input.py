@@ -319,7 +319,7 @@ RAIN = "雨が[MASK]ている。\n"
         (
             "a.txt",
             b"a [MASK]\n" * 9000 + b"caf\xe9s [MASK]\n",
-            "not clearly UTF-8",
+            "--encoding",
             "--encoding cp1252",
             "cafés [MASK]",
         ),

@@ -144,6 +144,16 @@ async def test_a_version_that_was_only_tried_is_not_the_default_after_a_restart(
 
 
 @pytest.mark.anyio
+async def test_a_version_that_was_rolled_back_and_is_tried_again_is_not_the_default(opened, store, bundle):
+    await opened(room_for=1.5).set_default("a:10")
+    shutil.rmtree(store / "a/10")
+    registry = opened(room_for=1.5)
+    make_store(store, {"a/10": bundle("bert")})
+    await registry.load("a:10", None)
+    assert await use(opened(room_for=1.5), "a") == ["a:2"]
+
+
+@pytest.mark.anyio
 async def test_a_switch_outlasts_a_restart_until_the_store_says_otherwise(opened, either_store):
     for version in ("1", "2"):
         await opened(room_for=1.5).set_default(f"a:{version}")

@@ -176,7 +176,7 @@ async def test_a_model_that_has_slowed_takes_less_and_calls_nothing_impossible(s
 async def test_a_seed_from_a_busy_machine_gives_way_to_the_real_speed(start):
     service = await start()
     service.tokens_a_second = 400
-    await service.ask(array(400))
+    await service.ask(request())
     await service.ask(array(8_000))
 
 
@@ -242,5 +242,14 @@ async def test_a_flood_for_one_model_leaves_another_its_room_and_half_the_time(s
             await service.queue(request(), model=model)
         with pytest.raises(Overloaded):
             await service.ask(request(), model=model)
+    await service.queue(array(2_000), "b")
     with pytest.raises(Overloaded):
         await service.ask(array(2_000), "b", model="other")
+
+
+async def test_one_small_request_of_a_heavy_caller_keeps_nothing_out(start):
+    service = await start()
+    await service.queue(request(), "vip")
+    await service.queue(array(3_200))
+    await service.queue(request(), timeout=0.3)
+    await service.finish()
