@@ -4,6 +4,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 INSTALLED := $(VENV)/.installed
 RUNNABLE := $(VENV)/.runnable
+PYTEST := $(BIN)/pytest --numprocesses=2 --dist=loadfile --no-loadscope-reorder
 NATIVE := model_server/backends/native
 INSTALLED_FROM := pyproject.toml constraints.txt hatch_build.py $(wildcard $(NATIVE)/kernels/*)
 # Installing compiles the kernels, so install again once there is a compiler.
@@ -11,7 +12,7 @@ INSTALLED_FROM += $(if $(wildcard $(NATIVE)/*.so),,$(if $(shell command -v $(CC)
 .PHONY: kernels
 
 .DEFAULT_GOAL := help
-.PHONY: help install run test test-py310 lint format chaos bench agreement homophones tasks soak fairness pins clean
+.PHONY: help install run test test-all test-py310 lint format chaos bench agreement homophones tasks soak fairness pins clean
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z0-9-]+:.*## / {printf "  make %-14s %s\n", $$1, $$2}' $(MAKEFILE_LIST)
@@ -34,8 +35,11 @@ $(RUNNABLE): $(INSTALLED_FROM) | $(BIN)/pip
 run: $(RUNNABLE) ## Trace if needed, and serve on port 8080 [MODEL=name or folder] [TRACE_FLAGS=…]
 	@exec scripts/run.sh $(BIN)/anaume "$(MODEL)" $(TRACE_FLAGS)
 
-test: $(INSTALLED) ## Run the tests [ARGS=pytest's]
-	$(BIN)/pytest --numprocesses=2 --dist=loadfile $(ARGS)
+test: $(INSTALLED) ## Run the tests, except those with large models or a Ray cluster [ARGS=pytest's]
+	$(PYTEST) -m 'not large' $(ARGS)
+
+test-all: $(INSTALLED) ## Run all the tests [ARGS=pytest's]
+	$(PYTEST) $(ARGS)
 
 lint: $(INSTALLED) ## Check style, types and imports
 	$(BIN)/ruff check .

@@ -18,6 +18,18 @@ from tests.support.services import ANAUME  # noqa: E402
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=150)
 settings.load_profile("seeded")
 
+# These take 20 s or more. They go first, so that no worker begins one while the other has nothing left to do.
+LONGEST_FIRST = [
+    *["test_real_models", "test_real_families", "test_ray", "test_resume", "test_restarts", "test_blanks"],
+    *["test_frozen", "test_architectures", "test_int8", "test_serve", "test_neuron", "test_chaos", "test_install"],
+    *["test_input", "test_store", "test_schema", "test_connections", "test_cache", "test_typed_files"],
+]
+
+
+def pytest_collection_modifyitems(items):
+    places = {name: place for place, name in enumerate(LONGEST_FIRST)}
+    items.sort(key=lambda item: places.get(item.path.stem, len(places)))
+
 
 def pytest_collection_finish():
     gc.freeze()  # Or each full collection would go through all of torch and transformers again.

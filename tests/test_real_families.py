@@ -12,6 +12,8 @@ from tests.support.reference import assert_same, expected, pipeline, token_score
 from tests.support.services import serving
 from tracing.trace import TraceOptions, trace
 
+pytestmark = pytest.mark.large
+
 MODERNBERT, ALBERT = "answerdotai/ModernBERT-base", "albert/albert-base-v2"
 # Model-written.
 STORY = (

@@ -22,6 +22,8 @@ from tests.support.reference import MULTILINGUAL, assert_same, expected, token_s
 from tests.support.services import ANAUME, clean_environment, serving
 from tracing.trace import TraceOptions, trace
 
+pytestmark = pytest.mark.large
+
 DEFAULT = "tohoku-nlp/bert-base-japanese-whole-word-masking"
 TEXTS = [
     "日本の首都は東[MASK]です。",

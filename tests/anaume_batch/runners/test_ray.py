@@ -64,6 +64,7 @@ def cluster():
             kill(psutil.Process(nodes.process.pid))
 
 
+@pytest.mark.large
 def test_a_job_outlives_its_driver_and_a_worker(cluster, model, unbroken, tmp_path):
     (source, expected), output = unbroken(12_000), tmp_path / "out.jsonl"
     arguments = source, output, "--model", model, *cluster.flag
@@ -85,6 +86,7 @@ def test_a_job_outlives_its_driver_and_a_worker(cluster, model, unbroken, tmp_pa
     assert_same(read_lines(output), expected)
 
 
+@pytest.mark.large
 def test_a_workers_failure_is_told_plainly(batch, cluster, model, tmp_path):
     for file in model.iterdir():
         if file.name != "weights.bin":
