@@ -188,8 +188,8 @@ def test_the_longest_shape_bounds_the_window(anaume, checkpoint, tmp_path):
 def test_the_compiled_graph_uses_only_operators_that_inf1_supports(compiled):
     script = (
         "import io, sys, stand_in\n"
-        "executable = stand_in._real_load(sys.argv[1]).executable.numpy().tobytes()\n"
-        "used = stand_in.operators(stand_in._real_load(io.BytesIO(executable)))\n"
+        "executable = stand_in.real_load(sys.argv[1]).executable.numpy().tobytes()\n"
+        "used = stand_in.operators(stand_in.real_load(io.BytesIO(executable)))\n"
         "print('aten::softmax' in used, used - stand_in.INF1_OPERATORS)"
     )
     result = run([sys.executable, "-c", script, compiled("inf1") / "layers-4x32.pt"], SDK)

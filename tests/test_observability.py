@@ -94,9 +94,10 @@ def test_one_trace_spans_both_tiers(bundle):
     with http.server.ThreadingHTTPServer(("127.0.0.1", 0), Collector) as collector:
         threading.Thread(target=collector.serve_forever, daemon=True).start()
         endpoint = f"http://127.0.0.1:{collector.server_port}"
-        with serving(bundle("ipadic"), OTEL_EXPORTER_OTLP_ENDPOINT=endpoint) as service:
+        with both_tiers(bundle("ipadic"), OTEL_EXPORTER_OTLP_ENDPOINT=endpoint) as service:
             service.client.post("/invocations", json=REQUEST, headers={"traceparent": f"00-{trace_id}-{'1' * 16}-01"})
             service.stop()  # Each tier sends its last spans as it drains.
+            service.model_server.stop()
         collector.shutdown()
     by_name = {span.name: span for span in spans if span.trace_id.hex() == trace_id}
     assert by_name["POST /inferences"].parent_span_id == by_name["POST /invocations"].span_id

@@ -7,12 +7,12 @@ import re
 import pytest
 
 from anaume_batch.sagemaker import leave_exit_message
-from tests.anaume_batch.jobs import patched, running
+from tests.anaume_batch.jobs import patched, running, write_requests
 
 
-def test_a_terminal_gets_a_bar_with_the_rate_and_time_left(model, unbroken, tmp_path):
+def test_a_terminal_gets_a_bar_with_the_rate_and_time_left(model, tmp_path):
     screen, terminal = pty.openpty()
-    arguments = unbroken(6000)[0], tmp_path / "out.jsonl", "--model", model
+    arguments = write_requests(tmp_path / "in.jsonl", 6000), tmp_path / "out.jsonl", "--model", model
     with running(*arguments, stderr=terminal, env={"TERM": "xterm"}), os.fdopen(screen, "rb", 0) as shown:
         os.close(terminal)
         text = b""

@@ -5,7 +5,7 @@ import subprocess
 
 import pytest
 
-from tests.anaume_batch.jobs import assert_same, parse_lines, read_table, running
+from tests.anaume_batch.jobs import assert_same, parse_lines, read_table, running, write_requests
 from tests.support.forks import Fork
 from tests.support.services import ANAUME
 
@@ -101,8 +101,8 @@ def test_another_file_is_replaced_only_when_forced(batch, tmp_path):
         assert len(read_table(output)) == 1
 
 
-def test_a_reader_that_leaves_ends_the_job_plainly(model, unbroken):
-    with running(unbroken(6000)[0], "-", "--model", model, stdout=subprocess.PIPE) as job:
+def test_a_reader_that_leaves_ends_the_job_plainly(model, tmp_path):
+    with running(write_requests(tmp_path / "in.jsonl", 6000), "-", "--model", model, stdout=subprocess.PIPE) as job:
         assert json.loads(job.stdout.readline())["line"] == 1
         job.stdout.close()
         assert (job.stderr.read(), job.wait()) == ("Error: Cannot write to standard output: Broken pipe.\n", 1)

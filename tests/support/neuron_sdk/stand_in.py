@@ -51,7 +51,7 @@ def _forward(hidden, bias, executable, core):
         cores()
     if executable not in _executables:
         files = {"shapes": ""}
-        graph = _real_load(io.BytesIO(executable.numpy().tobytes()), _extra_files=files)
+        graph = real_load(io.BytesIO(executable.numpy().tobytes()), _extra_files=files)
         _executables[executable] = graph.to(_dtype()), json.loads(files["shapes"])
     graph, shapes = _executables[executable]
     if [list(hidden.shape), list(bias.shape)] != shapes or {hidden.dtype, bias.dtype} != {torch.float32}:
@@ -123,7 +123,7 @@ def neuron_cores_context(start_nc=-1, nc_count=-1):
 
 
 def _load(*arguments, **options):
-    module = _real_load(*arguments, **options)
+    module = real_load(*arguments, **options)
     if hasattr(module, "executable"):
         _loads.append(_placed[-1] if _placed else min(range(cores()), key=_loads.count))
         module.core.fill_(_loads[-1])
@@ -131,5 +131,5 @@ def _load(*arguments, **options):
     return module
 
 
-_real_load, torch.jit.load = torch.jit.load, _load
+real_load, torch.jit.load = torch.jit.load, _load
 torch.classes.neuron = SimpleNamespace(Runtime=lambda: SimpleNamespace(get_visible_nc_count=cores))
