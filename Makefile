@@ -12,7 +12,7 @@ INSTALLED_FROM += $(if $(wildcard $(NATIVE)/*.so),,$(if $(shell command -v $(CC)
 .PHONY: kernels
 
 .DEFAULT_GOAL := help
-.PHONY: help install run test test-all test-py310 lint format chaos bench agreement homophones tasks soak fairness pins clean
+.PHONY: help install run test test-all collect test-py310 lint format chaos bench agreement homophones tasks soak fairness pins clean
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z0-9-]+:.*## / {printf "  make %-14s %s\n", $$1, $$2}' $(MAKEFILE_LIST)
@@ -40,6 +40,9 @@ test: $(INSTALLED) ## Run the tests, except those with large models or a Ray clu
 
 test-all: $(INSTALLED) ## Run all the tests [ARGS=pytest's]
 	$(PYTEST) $(ARGS)
+
+collect: $(INSTALLED)
+	$(BIN)/pytest --collect-only --quiet --quiet
 
 lint: $(INSTALLED) ## Check style, types and imports
 	$(BIN)/ruff check .
