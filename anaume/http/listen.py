@@ -16,8 +16,9 @@ MODEL_SERVER_KEEP_ALIVE = 2 * POOL_KEEP_ALIVE
 
 # Each connection costs memory too, so there is a bound even where descriptors are plentiful.
 _MOST_CONNECTIONS = 10_000
-_ACCEPTS_AT_ONCE = 64
-_SPARE_DESCRIPTORS = 64 + _ACCEPTS_AT_ONCE
+_ACCEPTS_AT_ONCE = 32
+# Those for files, the copies of the listening socket, and connections that are accepted before others are closed.
+_SPARE_DESCRIPTORS = 32 + 3 * _ACCEPTS_AT_ONCE
 # A request to the gateway needs a second descriptor, for its connection to the model server.
 _WANTED_DESCRIPTORS = 2 * _MOST_CONNECTIONS + _SPARE_DESCRIPTORS
 
