@@ -17,7 +17,7 @@ from tests.support.services import ANAUME, free_port, started, wait_until
 
 BODY = '{"text": "雨[MASK]"}'.encode()
 ALIVE = b"GET / HTTP/1.1\r\nHost: test\r\n\r\n"
-DESCRIPTORS = 256
+DESCRIPTORS = 512
 # Its answer has about 14 MB, more than the kernel's buffers take.
 LONG_ANSWER = json.dumps({"text": "雨" + " " * 14_000 + "[MASK]", "top_k": 1_000}).encode()
 
