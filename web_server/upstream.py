@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Mapping
+from contextlib import aclosing
 
 import aiohttp
 import httpx
@@ -31,7 +32,7 @@ class Upstream:
     def __init__(self, endpoint: str, transport: httpx.AsyncBaseTransport, traced: bool) -> None:
         self._endpoint, self._traced = httpx.URL(endpoint), traced
         self._urls: dict[str, httpx.URL] = {}
-        self._client = httpx.AsyncClient(transport=transport, trust_env=False)
+        self._transport = transport
 
     async def send(
         self, method: str, route: str, body: bytes = b"", headers: Mapping[str, str] | None = None
@@ -50,12 +51,18 @@ class Upstream:
         return await (self._send_once(request) if is_change else self._send_with_one_retry(request))
 
     async def close(self) -> None:
-        await self._client.aclose()
+        await self._transport.aclose()
+
+    async def _exchange(self, request: httpx.Request) -> httpx.Response:
+        """httpx's client would add cookies, redirects, and a reference cycle that keeps the bodies in memory."""
+        async with aclosing(await self._transport.handle_async_request(request)) as response:
+            await response.aread()
+        return response
 
     async def _send_once(self, request: httpx.Request) -> httpx.Response:
         """A change may have been made although its reply was lost, and a second try would then report a failure."""
         try:
-            return await self._client.send(request)
+            return await self._exchange(request)
         except (httpx.TransportError, aiohttp.ClientError) as error:
             log.warning("The model server did not answer a management call: %r", error)
             raise Unavailable(f"The connection to the model server broke. {OUTCOME_UNKNOWN}") from None
@@ -63,7 +70,7 @@ class Upstream:
     async def _send_with_one_retry(self, request: httpx.Request) -> httpx.Response:
         for _ in range(2):  # The second try is for a pooled connection that went stale.
             try:
-                return await self._client.send(request)
+                return await self._exchange(request)
             except (httpx.TransportError, aiohttp.ClientError) as error:
                 log.debug("The model server did not answer: %r", error)
         raise Unavailable("The model server is not answering: it is starting, restarting or down. Retry soon.")
