@@ -2,23 +2,21 @@
 
 import argparse
 import json
+import shlex
 import statistics
 import sys
 import tempfile
 from collections import defaultdict
-from contextlib import suppress
 from pathlib import Path
 
-from anaume.errors import AnaumeError
 from benchmarks import hop, limit, report
 from benchmarks.load import Run, at_rate, with_clients
 from benchmarks.long_text import megabytes
-from benchmarks.systems import BUILDERS, System
+from benchmarks.systems import ANAUME_ROLES, BUILDERS, System, checkout
 from benchmarks.workload import Workload, add_workload_flags, make_workload
-from model_server.backends.native.library import usable_libraries
 
 
-def measure(system: System, workload: Workload, seconds: float, rate: float) -> dict[str, float]:
+def measure(system: System, workload: Workload, seconds: float, rate: float, is_brief: bool) -> dict[str, float]:
     sentences, passages = workload.sentences, workload.passages
     few = workload.fewer(32)
     if system.role == "reference":  # Its cost does not depend on the text, and is seconds an answer.
@@ -26,26 +24,29 @@ def measure(system: System, workload: Workload, seconds: float, rate: float) -> 
     with system.start() as service:
         url = service.url + system.route
         with_clients(url, few[:4], 2, 0)
-        multiply = limit.operations_per_second(1.5)
+        before = 0 if is_brief else limit.operations_per_second(1.5)
         crowd = with_clients(url, sentences, 32, seconds)
-        multiply = (multiply + limit.operations_per_second(1.5)) / 2
-        alone, some = with_clients(url, few, 1, seconds / 4), with_clients(url, few, 8, seconds / 4)
-        long = with_clients(url, passages, 8, seconds / 2)
-        runs = [crowd, alone, some, long]
-        figures = {
-            "1": alone.median_ms,
-            "8": some.rate,
-            "32": crowd.rate,
-            "passages": long.rate,
-            "ready": service.seconds_to_ready,
-            "multiply": multiply / 1e9,
-            "limit": crowd.rate * limit.operations_per_answer(workload.config, workload.sentences) / multiply,
-        }
-        if crowd.rate > rate:  # Otherwise the queue only grows, and latency measures the test's length.
-            runs.append(steady := at_rate(url, sentences, rate, seconds))
-            figures |= {"steady median": steady.median_ms, "steady p99": steady.p99_ms}
+        multiply = 0 if is_brief else (before + limit.operations_per_second(1.5)) / 2
+        alone = with_clients(url, few, 1, seconds / 4)
+        runs, figures = [crowd, alone], {"1": alone.median_ms, "32": crowd.rate, "ready": service.seconds_to_ready}
+        if not is_brief:
+            runs += [
+                some := with_clients(url, few, 8, seconds / 4),
+                long := with_clients(url, passages, 8, seconds / 2),
+            ]
+            figures |= {
+                "8": some.rate,
+                "passages": long.rate,
+                "multiply": multiply / 1e9,
+                "limit": 100 * crowd.rate * limit.operations_per_answer(workload.config, workload.sentences) / multiply,
+            }
+            if crowd.rate > rate:  # Otherwise the queue only grows, and latency measures the test's length.
+                runs.append(steady := at_rate(url, sentences, rate, seconds))
+                figures |= {"steady median": steady.median_ms, "steady p99": steady.p99_ms}
         figures["memory"] = sum(megabytes(process.pid, "VmHWM") for process in service.family())
-        if system.role == "anaume":
+        if system.role in ANAUME_ROLES:
+            model = service.client.get("/info").json()["models"][0]
+            print(f"{system.name} runs {model['precision']} on {model['device']}.", file=sys.stderr)
             figures["model server memory"] = megabytes(service.tier("model-server")[0].pid, "VmHWM")
     if failed := [status for run in runs for status in run.statuses if status != 200]:
         raise SystemExit(f"{system.name} failed {len(failed)} requests, with {set(failed)}.")
@@ -65,6 +66,15 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     add_workload_flags(parser)
     parser.add_argument("--systems", nargs="+", choices=list(BUILDERS), default=list(BUILDERS))
+    parser.add_argument(
+        "--checkout",
+        action="append",
+        default=[],
+        type=shlex.split,
+        metavar="'FOLDER [TRACE FLAGS]'",
+        help="add another checkout of anaume as a system",
+    )
+    parser.add_argument("--brief", action="store_true", help="measure only with 1 and 32 clients")
     parser.add_argument("--sentences", type=int, default=128, help="how many of the corpus's to use")
     parser.add_argument("--repeats", type=int, default=3)
     parser.add_argument("--seconds", type=float, default=8, help="the least time under each load")
@@ -72,24 +82,27 @@ def main() -> None:
     parser.add_argument("--scratch", type=Path, help="keep the built models here, and reuse them")
     parser.add_argument("--chart", type=Path, help="draw the throughput to this file")
     arguments = parser.parse_args()
-    workload = make_workload(arguments.model, arguments.corpus, arguments.sentences, passages=8)
+    workload = make_workload(
+        arguments.model, arguments.corpus, arguments.sentences, passages=0 if arguments.brief else 8
+    )
     results: report.Results = defaultdict(lambda: defaultdict(list))
     with tempfile.TemporaryDirectory() as temporary:
         scratch = (arguments.scratch or Path(temporary)).resolve()
         scratch.mkdir(parents=True, exist_ok=True)
         systems = [system for name in arguments.systems for system in BUILDERS[name](arguments.model, scratch)]
+        systems += [checkout(arguments.model, scratch, *each) for each in arguments.checkout]
         for repeat in range(arguments.repeats):
             for system in systems:
-                figures = measure(system, workload, arguments.seconds, arguments.rate)
+                figures = measure(system, workload, arguments.seconds, arguments.rate, arguments.brief)
                 print(f"{repeat + 1}/{arguments.repeats} {system.name}: {figures['32']:.1f}/s", file=sys.stderr)
                 for name, value in figures.items():
                     results[system][name].append(value)
     tokens = statistics.mean(case.tokens for case in workload.sentences)
     print(f"\n{arguments.model}, {len(workload.sentences)} sentences of {tokens:.1f} tokens on average.")
-    with suppress(AnaumeError):  # The other systems can be measured without the kernels.
-        print(f"The CPU's best instruction set is {[*usable_libraries()][-1]}.")
     print()
-    print(report.tables(results, arguments.rate), hop.measure(workload.sentences), sep="\n\n", flush=True)
+    print(report.tables(results, arguments.rate), flush=True)
+    if not arguments.brief:
+        print(f"\n{hop.measure(workload.sentences)}", flush=True)
     if arguments.chart:
         report.draw(results, arguments.chart)
     if wrong := [each.name for each, f in results.items() if min(f["top 1"]) < 0.9 and each.role != "inexact peer"]:

@@ -1,16 +1,19 @@
 """The comparison as Markdown tables and a chart."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from pathlib import Path
 from statistics import median
 
-from benchmarks.systems import System
+from benchmarks.systems import ANAUME_ROLES, System
+from benchmarks.table import markdown_table
 
 Results = dict[System, dict[str, list[float]]]
 
 
 def tables(results: Results, rate: float) -> str:
-    def spread(values: list[float], digits: int) -> str:
+    def spread(values: list[float] | None, digits: int) -> str:
+        if not values:
+            return "–"
         low, middle, high = (f"{pick(values):,.{digits}f}" for pick in (min, median, max))
         return f"{middle} ({low}–{high})" if len(values) > 1 else middle
 
@@ -18,18 +21,18 @@ def tables(results: Results, rate: float) -> str:
         return format(median(values), form) if values else "–"
 
     def ratio(figures: dict[str, list[float]], name: str, role: str, best: Callable[[list[float]], float]) -> str:
-        others = [median(theirs[name]) for system, theirs in results.items() if system.role == role]
+        others = [median(theirs[name]) for system, theirs in results.items() if system.role == role and name in theirs]
         return f"{median(figures[name]) / best(others):.2f}×" if others else "–"
 
-    speed = _table(
+    speed = markdown_table(
         ["System", "1 client, median ms", "8 clients, answers/s", "32 clients, answers/s", "Passages/s", "Top 1"],
         (
             [
                 system.name,
-                spread(f["1"], 0),
-                spread(f["8"], 1),
+                spread(f["1"], 1),
+                spread(f.get("8"), 1),
                 spread(f["32"], 1),
-                spread(f["passages"], 1),
+                spread(f.get("passages"), 1),
                 plain(f["top 1"], ".1%"),
             ]
             for system, f in results.items()
@@ -42,12 +45,12 @@ def tables(results: Results, rate: float) -> str:
         "ready": ".1f",
         "top 5": ".1%",
     }
-    costs = _table(
+    costs = markdown_table(
         ["System", f"At {rate:g}/s, median ms", "p99 ms", "Peak MB", "Ready, s", "Top 5"],
         ([system.name, *(plain(f.get(name), form) for name, form in forms.items())] for system, f in results.items()),
     )
     headings = ["32 clients, to best peer", "To reference", "Latency, to best peer", "Passages, to best peer"]
-    ratios = _table(
+    ratios = markdown_table(
         ["System", *headings, "% of fp32 limit", "Multiply, GFLOP/s", "Model server, peak MB"],
         (
             [
@@ -56,20 +59,22 @@ def tables(results: Results, rate: float) -> str:
                 ratio(f, "32", "reference", max),
                 ratio(f, "1", "peer", min),
                 ratio(f, "passages", "peer", max),
-                spread([100 * share for share in f["limit"]], 0),
-                spread(f["multiply"], 0),
+                spread(f.get("limit"), 0),
+                spread(f.get("multiply"), 0),
                 plain(f["model server memory"], ",.0f"),
             ]
             for system, f in results.items()
-            if system.role == "anaume"
+            if system.role in ANAUME_ROLES
         ),
     )
-    return f"{speed}\n\n{costs}\n\n{ratios}"
-
-
-def _table(headings: list[str], rows: Iterable[list[str]]) -> str:
-    rule = ["---", *["--:"] * (len(headings) - 1)]
-    return "\n".join(f"| {' | '.join(row)} |" for row in [headings, rule, *rows])
+    versions = [
+        [system.name, other.name, *(f"{median(f[name]) / median(theirs[name]):.2f}×" for name in ("32", "1"))]
+        for system, f in results.items()
+        for other, theirs in results.items()
+        if (system.role, other.role) == ANAUME_ROLES
+    ]
+    against = [markdown_table(["System", "Against", "32 clients", "Latency"], versions)] if versions else []
+    return "\n\n".join([speed, costs, ratios, *against])
 
 
 def draw(results: Results, path: Path) -> None:

@@ -10,6 +10,7 @@ from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
+from urllib.parse import quote
 
 import transformers
 
@@ -17,6 +18,7 @@ from anaume.cpus import usable_cpus
 from tests.support.services import ANAUME, Service, free_port, serving, started, wait_until
 
 Start = Callable[[], AbstractContextManager[Service]]
+ANAUME_ROLES = ("anaume", "checkout")
 
 
 @dataclass(frozen=True)
@@ -25,11 +27,11 @@ class System:
     route: str
     start: Start
     role: str = "peer"
-    """Or "inexact peer", "reference", or "anaume"."""
+    """Or "inexact peer", "reference", "anaume", or "checkout" for another version of anaume."""
 
 
-def _run(*command: object) -> None:
-    result = subprocess.run([str(part) for part in command], capture_output=True, text=True)
+def _run(*command: object, **env: str) -> None:
+    result = subprocess.run([str(part) for part in command], capture_output=True, text=True, env=os.environ | env)
     if result.returncode:
         raise SystemExit(f"{command} failed:\n{result.stderr}")
 
@@ -43,18 +45,36 @@ def _module(name: str, *arguments: object, after_port: tuple[int, ...] = (), rea
     return start
 
 
+def traced(model: str, bundle: Path, *flags: str, **env: str) -> Path:
+    if not bundle.exists():
+        _run(ANAUME, "trace", model, "--out", bundle, *flags, **env)
+    return bundle
+
+
+def _serving(name: str, bundle: Path, role: str = "anaume", **env: str) -> System:
+    return System(name, "/invocations", partial(serving, bundle, ANAUME_CACHE_SIZE="0", **env), role)
+
+
+def with_no_flags(model: str, scratch: Path) -> list[System]:
+    return [_serving("anaume, no flags", traced(model, scratch / "no-flags"))]
+
+
 def anaume(model: str, scratch: Path, precision: str, target: str | None = None) -> list[System]:
     name = f"{precision}-{target}" if target else precision
-    if not (bundle := scratch / name).exists():
-        _run(
-            ANAUME, "trace", model, "--out", bundle, "--precision", precision, *(["--target", target] if target else [])
-        )
-    start = partial(serving, bundle, ANAUME_CACHE_SIZE="0")
-    systems = [System(f"anaume {name.replace('-', ', ')}", "/invocations", start, "anaume")]
+    bundle = traced(model, scratch / name, "--precision", precision, *(["--target", target] if target else []))
+    systems = [_serving(f"anaume {name.replace('-', ', ')}", bundle)]
     if precision == "fp32":
-        start = partial(start, ANAUME_REPLICAS=str(usable_cpus()))
-        systems.append(System("anaume fp32, a replica a core", "/invocations", start, "anaume"))
+        systems.append(_serving("anaume fp32, a replica a core", bundle, ANAUME_REPLICAS=str(usable_cpus())))
     return systems
+
+
+def checkout(model: str, scratch: Path, folder: str, *flags: str) -> System:
+    """Another checkout's own tracer and servers, on the libraries that are installed here."""
+    if not Path(folder, "anaume_cli").is_dir():  # Python would quietly import this checkout instead.
+        raise SystemExit(f"{folder} is not a checkout of anaume.")
+    root = Path(folder).resolve()
+    bundle = traced(model, scratch / quote(" ".join([str(root), *flags]), ""), *flags, PYTHONPATH=str(root))
+    return _serving(" ".join(["anaume in", root.name, *flags]), bundle, "checkout", PYTHONPATH=str(root))
 
 
 def reference(model: str, scratch: Path) -> list[System]:
@@ -71,13 +91,14 @@ def _stock_export(model: str, scratch: Path) -> Path:
     return graph
 
 
+def _lit(model: str, runtime: str, graph: Path, batch_size: int, workers: int) -> Start:
+    return _module("lit", model, runtime, graph, after_port=(batch_size, workers), ready="/health")
+
+
 def _litserve_over(graph: Path, model: str, name: str, role: str) -> list[System]:
     """Each of its settings counts as a system, so that every ratio is against its best one for that load."""
     settings = {name: (1, 1), f"{name}, batches of 4": (4, 1), f"{name}, a worker a core": (1, usable_cpus())}
-    return [
-        System(each, "/predict", _module("lit", model, graph, after_port=setting, ready="/health"), role)
-        for each, setting in settings.items()
-    ]
+    return [System(each, "/predict", _lit(model, "onnx", graph, *setting), role) for each, setting in settings.items()]
 
 
 def litserve(model: str, scratch: Path) -> list[System]:
@@ -88,6 +109,11 @@ def litserve_int8(model: str, scratch: Path) -> list[System]:
     if not (graph := scratch / "stock-int8.onnx").exists():
         _run(sys.executable, "-m", "benchmarks.peers.stock_int8", _stock_export(model, scratch), graph)
     return _litserve_over(graph, model, "LitServe int8", "inexact peer")
+
+
+def openvino(model: str, scratch: Path) -> list[System]:
+    start = _lit(model, "openvino", _stock_export(model, scratch), 1, usable_cpus())
+    return [System("LitServe over OpenVINO, a worker a core", "/predict", start)]
 
 
 def torchserve(model: str, scratch: Path) -> list[System]:
@@ -132,6 +158,8 @@ BUILDERS: dict[str, Callable[[str, Path], list[System]]] = {
     "torchserve": torchserve,
     "litserve": litserve,
     "litserve-int8": litserve_int8,
+    "openvino": openvino,
+    "no-flags": with_no_flags,
     "fp32": partial(anaume, precision="fp32"),
     "int16": partial(anaume, precision="int16"),
     "int8": partial(anaume, precision="int8"),
