@@ -70,7 +70,13 @@ chaos: $(INSTALLED) ## Inflict faults under load, and check every answer and the
 
 bench: $(INSTALLED) ## Compare with other servers [ARGS=--corpus FILE …]
 	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[bench]'
+	@# Without its dependencies, one of which reports to its makers.
+	$(BIN)/pip install --quiet --constraint constraints.txt --no-deps openvino
 	$(BIN)/python -m benchmarks.compare $(ARGS)
+
+.PHONY: bench-interfaces
+bench-interfaces: $(INSTALLED) ## Time every task through every interface, against the bare backend [ARGS=--corpus FILE …]
+	$(BIN)/python -m benchmarks.interfaces $(ARGS)
 
 .PHONY: bench-batch
 bench-batch: $(INSTALLED) ## Compare `anaume batch` with the service, and measure how it scales [ARGS=--corpus FILE …]

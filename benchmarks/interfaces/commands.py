@@ -1,0 +1,38 @@
+"""The interfaces that start a process for each call."""
+
+import json
+import subprocess
+import tempfile
+from functools import partial
+from pathlib import Path
+
+from benchmarks.interfaces.base import NO_CACHE, Interface, Subject
+from benchmarks.interfaces.tasks import Gist, Request, Task
+from tests.support.services import ANAUME, clean_environment
+
+
+def output_of(*command: object) -> bytes:
+    result = subprocess.run([*map(str, command)], capture_output=True, env=clean_environment(NO_CACHE))
+    if result.returncode:
+        raise SystemExit(f"{command} ended with {result.returncode}:\n{result.stderr.decode()}")
+    return result.stdout
+
+
+def _flags(task: Task) -> list[str]:
+    return [f"--{name.replace('_', '-')}" for name in task.options]
+
+
+def _command(subject: Subject, task: Task, requests: list[Request]) -> list[Gist]:
+    call = partial(output_of, ANAUME, task.name, "--url", subject.service.url, "--json", *_flags(task), "--")
+    return [task.gist(json.loads(call(*each.get("texts") or [each["text"]]))) for each in requests]
+
+
+def _batch(subject: Subject, task: Task, requests: list[Request]) -> list[Gist]:
+    with tempfile.TemporaryDirectory() as folder:
+        source, output = Path(folder, "in.jsonl"), Path(folder, "out.jsonl")
+        source.write_text("".join(json.dumps(each, ensure_ascii=False) + "\n" for each in requests), "utf-8")
+        output_of(ANAUME, "batch", source, output, "--model", subject.bundle, "--task", task.name, *_flags(task))
+        return [task.gist(json.loads(line)) for line in output.read_bytes().splitlines()]
+
+
+INTERFACES = {"command": Interface(_command, sizes=["small"]), "batch": Interface(_batch, loads_model=True)}
