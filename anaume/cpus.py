@@ -1,6 +1,7 @@
 """The CPUs and memory that this process may use. A container sees the host's, but is held to its quota."""
 
 import os
+import platform
 from contextlib import suppress
 from pathlib import Path
 
@@ -20,6 +21,17 @@ def usable_memory(root: Path = Path("/")) -> int:
             with suppress(OSError, ValueError):  # Absent, or "max".
                 limits.append(int((folder / name).read_text()))
     return min(limits)
+
+
+def fast_native_precisions(root: Path = Path("/")) -> set[str]:
+    """The precisions in which the native backend is known to beat ONNX Runtime here. For int16, that is its fp32."""
+    flags: set[str] = set()
+    if platform.machine() == "x86_64":  # An emulated Arm process may be shown the flags of its x86 host.
+        with suppress(OSError):  # Only Linux has the file.
+            flags = set((root / "proc/cpuinfo").read_text().split())
+    if "avx2" not in flags:
+        return set()
+    return {"int16", "int8"} if flags & {"avx512_vnni", "avx_vnni"} else {"int16"}
 
 
 def _cgroup_folders(root: Path, controller: str) -> list[Path]:

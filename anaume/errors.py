@@ -35,6 +35,14 @@ class TraceError(AnaumeError):
     """A checkpoint cannot be made into a bundle."""
 
 
+class Disagreement(TraceError):
+    """A bundle's scores are too far from those of transformers."""
+
+    def __init__(self, message: str, finding: str = "") -> None:
+        super().__init__(message)
+        self.finding = finding
+
+
 class DownloadError(TraceError):
     """The Hub did not give the checkpoint."""
 

@@ -68,7 +68,7 @@ def run_job(
         # This comes before the progress bar, because the user may be typing the input on the same terminal.
         index = InputIndex(find_input_files(input_, options, destination, Path(scratch)), options)
         format_1 = Format1(index, config.writer, config.checksum)
-        sink = JobFolder(destination, force, traced.pins, format_1) if destination else StandardOutput()
+        sink = JobFolder(destination, force, traced, format_1) if destination else StandardOutput()
         with progress.shown():
             progress.start("Reading the input")
             _scan(index, config.writer, progress)

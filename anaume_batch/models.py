@@ -22,8 +22,11 @@ def checksum_of(folder: Path, settings: StoreSettings) -> str:
 
 def model_of(folder: Path, settings: StoreSettings) -> TracedModel:
     """What a later run must have, which another trace of the same model has too."""
-    pins = {} if is_store(folder) else read_manifest(folder, check_files=False).pins
-    return TracedModel(_digest(folder, settings, lambda manifest: manifest.identity), pins)
+    identity = _digest(folder, settings, lambda manifest: manifest.identity)
+    if is_store(folder):
+        return TracedModel(identity, {}, None)
+    manifest = read_manifest(folder, check_files=False)
+    return TracedModel(identity, manifest.pins, manifest.precision)
 
 
 def _digest(folder: Path, settings: StoreSettings, of_bundle: Callable[[Manifest], str]) -> str:

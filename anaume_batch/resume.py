@@ -14,7 +14,7 @@ from typing import Any
 
 from pydantic import BaseModel
 
-from anaume.bundle.manifest import TracedModel
+from anaume.bundle.manifest import Precision, TracedModel
 from anaume.files import DRAFT_PREFIX
 from anaume_batch.errors import RESUME_HINT, BatchError, io_errors
 from anaume_batch.format_1 import Format1
@@ -53,6 +53,8 @@ class JobFile(BaseModel):
     identity: Identity
     pins: dict[str, str] = {}
     """The bundle's, with which a machine that lacks it can trace the same model."""
+    precision: Precision | None = "fp32"
+    """The bundle's, which `--precision auto` then keeps. Releases that did not save it had fp32 as their default."""
     receipt: OutputSummary | None = None
     """Set once every part has been joined."""
 
@@ -64,7 +66,7 @@ def model_begun(output: StoragePath) -> TracedModel | None:
     with suppress(OSError, ValueError), folder.child(_JOB_FILE).reading() as file:
         job = JobFile.model_validate_json(file.read())
         if _has_work(job, folder.files(), output):
-            return TracedModel(job.identity.model, job.pins)
+            return TracedModel(job.identity.model, job.pins, job.precision)
     return None
 
 
@@ -83,8 +85,8 @@ def _has_work(job: JobFile, names: list[str], output: StoragePath) -> bool:
 class JobFolder:
     """Writes every file atomically, so the job can be killed at any moment."""
 
-    def __init__(self, output: StoragePath, force: bool, pins: dict[str, str], format_1: Format1) -> None:
-        self._output, self._force, self._pins, self._format_1 = output, force, pins, format_1
+    def __init__(self, output: StoragePath, force: bool, model: TracedModel, format_1: Format1) -> None:
+        self._output, self._force, self._model, self._format_1 = output, force, model, format_1
         self._folder = _folder_of(output)
         self.saved: set[int] = set()
         self.outdated = 0
@@ -155,8 +157,8 @@ class JobFolder:
             if job and not self._force and _has_work(job, names, self._output):
                 raise self._refusal(job, identity)
             self._check_may_write()
-            self._job, saved = JobFile(id=os.urandom(4).hex(), identity=identity, pins=self._pins), {}
-            self._write_job()
+            self._begin(os.urandom(4).hex(), identity)
+            saved = {}
         self.saved = set(saved)
         self._clear(keep=set(saved.values()))
 
@@ -177,9 +179,12 @@ class JobFolder:
             kept = {number: saved[number] for number in sound}
         self.outdated = len(saved) - len(kept)
         self._clear(keep=set(kept.values()))  # First, so that a kill cannot leave the others under the new job.json.
-        self._job = JobFile(id=self._job.id, identity=identity, pins=self._pins)
-        self._write_job()
+        self._begin(self._job.id, identity)
         return kept
+
+    def _begin(self, job_id: str, identity: Identity) -> None:
+        self._job = JobFile(id=job_id, identity=identity, pins=self._model.pins, precision=self._model.precision)
+        self._write_job()
 
     def _refusal(self, job: JobFile, identity: Identity) -> BatchError:
         if job.format_version == 1 and self._is_same(job, identity, is_finished=False):

@@ -71,26 +71,31 @@ def trace(
     tracing: "TraceOptions",
 ) -> None:
     """Build a verified bundle from a checkpoint."""
+    from anaume.settings import EngineSettings, load_settings
     from anaume_cli.report import print_traced
+    from tracing.plan import make_plan
     from tracing.steps import Steps
 
     _unwind_on_sigterm()
-    steps, tracing = Steps(), replace(tracing, replace=force)
+    steps, tracing, device = Steps(), replace(tracing, replace=force), load_settings(EngineSettings).device
     if out is None:
         from anaume.bundle.manifest import read_manifest
-        from anaume.settings import EngineSettings, load_settings
         from tracing.cache import servable
         from tracing.sources.identity import is_checkpoint
 
         if not is_checkpoint(source):
             raise TraceError(f"{source} is neither a checkpoint nor a Hub name such as 'owner/model'.")
-        with servable(source, tracing, load_settings(EngineSettings).device) as folder:
+        with servable(source, tracing, device) as folder:
             print_traced(read_manifest(folder, check_files=False), folder, steps.elapsed)
         return
     with needs_extra("trace", "'anaume trace'"):
         from tracing.trace import trace
 
-    print_traced(trace(source, out, tracing, steps.start), out, steps.elapsed)
+    plan = make_plan(tracing, device)
+    manifest = trace(source, out, tracing, steps.start, plan)
+    if choice := plan.explain(manifest):
+        print(choice, file=sys.stderr)
+    print_traced(manifest, out, steps.elapsed)
 
 
 @_command("pack bundles/cased --out model.tar.gz")

@@ -23,11 +23,12 @@ def _options(
     ] = None,
     target: Annotated[
         Literal["onnx", "native", "torchscript", "inf1", "inf2"] | None,
-        _flag("The runtime to build for.", "onnx, or the one for the precision"),
+        _flag("The runtime to build for.", "the one for the precision"),
     ] = None,
     precision: Annotated[
-        Literal["fp32", "fp16", "int16", "int8"], _flag("int16 and int8 are faster on a CPU, and fp16 on a GPU.", True)
-    ] = "fp32",
+        Literal["auto", "fp32", "fp16", "int16", "int8"],
+        _flag("auto is int16 where that is faster and the answers hold, and else fp32. fp16 is for a GPU.", True),
+    ] = "auto",
     calibration: Annotated[
         Path | None, _flag("For int8: sentences like your requests, one a line.", "built in")
     ] = None,
@@ -42,9 +43,8 @@ def _options(
     name: Annotated[str | None, _flag("The model's name.", "the source's")] = None,
     version: Annotated[str | None, _flag("The model's version.", "the source's, or 1")] = None,
 ) -> "TraceOptions":
-    from tracing.options import TraceOptions, default_target
+    from tracing.options import TraceOptions
 
-    target = target or default_target(precision)
     return TraceOptions(
         revision, target, precision, mecab_dictionary, name, version, False, shapes, calibration, tokenizer, max_tokens
     )

@@ -52,7 +52,8 @@ def checkpoint(tmp_path_factory):
 
 @pytest.fixture(scope="session")
 def bundle(checkpoint, tmp_path_factory):
-    from tracing.trace import TraceOptions, trace
+    from tracing.options import TraceOptions
+    from tracing.trace import trace
 
     @functools.cache
     def traced(kind, target="onnx"):

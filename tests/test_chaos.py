@@ -16,7 +16,8 @@ from tests.chaos.oracle import Oracle
 from tests.support.checkpoints import make_checkpoint
 from tests.support.services import serving
 from tests.support.stores import ADMIN_KEY, make_store, manage, size_of
-from tracing.trace import TraceOptions, trace
+from tracing.options import TraceOptions
+from tracing.trace import trace
 
 ANSWERS = int(os.getenv("CHAOS_ANSWERS", "0"))
 # The supervisor doubles its wait before each restart, unless the model server has lived for a minute.
@@ -46,7 +47,7 @@ def service(bundle, checkpoints, tmp_path):
     }
     with serving(store, **settings) as running:
         for version in ("m:2", "other:1"):
-            trace(str(checkpoints[version]), store / PATHS[version], TraceOptions())
+            trace(str(checkpoints[version]), store / PATHS[version], TraceOptions(precision="fp32"))
             assert manage(running, "load", version, path=PATHS[version]).status_code == 200
         yield running
 

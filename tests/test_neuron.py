@@ -23,8 +23,9 @@ from tests.support.forks import both_tiers, run
 from tests.support.neuron import SDK, events
 from tests.support.reference import assert_same, expected, token_scores
 from tests.support.services import free_port
+from tracing.options import TraceOptions
 from tracing.targets.neuron import default_shapes
-from tracing.trace import TraceOptions, trace
+from tracing.trace import trace
 
 SHAPES = [[1, 32], [1, 64], [4, 32]]
 TEXTS = [f"{sentence[:4]}[MASK]{sentence[5:40]}" for sentence in SENTENCES[:30]] + ["[MASK]と[MASK]"]
@@ -203,7 +204,8 @@ def test_every_family_compiles_and_answers_in_packed_rows(checkpoint, tmp_path, 
     script = (
         "import json, pathlib, sys\n"
         "from tests.support.engine import ask\n"
-        "from tracing.trace import TraceOptions, trace\n"
+        "from tracing.options import TraceOptions\n"
+        "from tracing.trace import trace\n"
         "target, scratch, texts, *sources = sys.argv[1:]\n"
         "for number, source in enumerate(sources):\n"
         "    trace(source, out := pathlib.Path(scratch, str(number)), TraceOptions(target=target, shapes='2x64'))\n"

@@ -10,7 +10,8 @@ import pytest
 import anaume
 from tests.support.reference import assert_same, expected, pipeline, token_scores
 from tests.support.services import serving
-from tracing.trace import TraceOptions, trace
+from tracing.options import TraceOptions
+from tracing.trace import trace
 
 pytestmark = pytest.mark.large
 
@@ -36,7 +37,7 @@ def client(tmp_path_factory):
         @functools.cache
         def connect(model):
             stack.callback(shutil.rmtree, out := tmp_path_factory.mktemp("real"))
-            trace(model, out, TraceOptions())
+            trace(model, out, TraceOptions(precision="fp32"))
             service = stack.enter_context(serving(out, ANAUME_CACHE_SIZE="0"))
             return stack.enter_context(anaume.Client(service.url))
 

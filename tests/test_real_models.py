@@ -20,7 +20,8 @@ from tests.support.checkpoints import SENTENCES
 from tests.support.engine import ask
 from tests.support.reference import MULTILINGUAL, assert_same, expected, token_scores
 from tests.support.services import ANAUME, clean_environment, serving
-from tracing.trace import TraceOptions, trace
+from tracing.options import TraceOptions
+from tracing.trace import trace
 
 pytestmark = pytest.mark.large
 
@@ -38,10 +39,10 @@ TEXTS = [
 
 @pytest.fixture(scope="module")
 def client(anaume):
-    traced = anaume("trace", MULTILINGUAL)
+    traced = anaume("trace", MULTILINGUAL, "--precision", "fp32")
     assert traced.returncode == 0, traced.stderr
     assert "Score error" in traced.stdout
-    with serving(MULTILINGUAL) as service:
+    with serving(MULTILINGUAL, "--precision", "fp32") as service:
         (info,) = service.client.get("/info").json()["models"]
         assert (info["target"], len(info["revision"])) == ("onnx", 40)
         yield service.client
@@ -167,7 +168,7 @@ def test_the_readmes_examples(client):
 
 
 def test_the_default_model_gives_the_published_answer(anaume, tmp_path):
-    traced = anaume("trace", DEFAULT, "--out", tmp_path)
+    traced = anaume("trace", DEFAULT, "--out", tmp_path, "--precision", "fp32")
     if traced.returncode == DownloadError.exit_code:
         pytest.skip(traced.stderr.splitlines()[-1])
     assert traced.returncode == 0, traced.stderr

@@ -6,11 +6,11 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import get_args
 
-from anaume.bundle.manifest import NEURON_TARGETS, Dictionary, Precision, Target
+from anaume.bundle.manifest import NEURON_TARGETS, AskedPrecision, Dictionary, Precision, Target
 from anaume.errors import TraceError
 
-# The first is the default. For int8 that is not the faster one, which a machine without a C compiler could not serve.
-_TARGETS_FOR_PRECISION: dict[Precision, tuple[Target, ...]] = {
+# The first is the default, unless tracing/plan.py knows a faster one for the CPU.
+TARGETS_FOR_PRECISION: dict[Precision, tuple[Target, ...]] = {
     "fp32": ("onnx", "torchscript", "inf1", "inf2"),
     "int16": ("native",),
     "int8": ("onnx", "native"),
@@ -25,8 +25,8 @@ NAME_RULE = "up to 100 letters, digits, '_', '.' and '-'"
 @dataclass(frozen=True)
 class TraceOptions:
     revision: str | None = None
-    target: Target = "onnx"
-    precision: Precision = "fp32"
+    target: Target | None = None
+    precision: AskedPrecision = "auto"
     dictionary: Dictionary | None = None
     name: str | None = None
     version: str | None = None
@@ -45,7 +45,7 @@ def check_options(options: TraceOptions) -> None:
             raise TraceError(f"'{flag}' takes {NAME_RULE}, not {value!r}.")
     for flag, value, choices in (
         ("--target", options.target, get_args(Target)),
-        ("--precision", options.precision, tuple(_TARGETS_FOR_PRECISION)),
+        ("--precision", options.precision, get_args(AskedPrecision)),
         ("--mecab-dictionary", options.dictionary, get_args(Dictionary)),
     ):
         if value is not None and value not in choices:
@@ -53,15 +53,12 @@ def check_options(options: TraceOptions) -> None:
     if options.max_tokens is not None and options.max_tokens < _FEWEST_TOKENS:
         raise TraceError(f"'--max-tokens' must be {_FEWEST_TOKENS} or more, not {options.max_tokens}.")
     if options.shapes is not None and options.target not in NEURON_TARGETS:
-        raise TraceError(f"'--shapes' is for the inf1 and inf2 targets; {options.target} takes any shape.")
+        raise TraceError("'--shapes' is for the inf1 and inf2 targets; the others take any shape.")
     if options.target == "native" and options.precision == "fp32":
         raise TraceError("The native target needs '--precision int16' or '--precision int8'.")
-    if options.target not in (targets := _TARGETS_FOR_PRECISION[options.precision]):
+    targets = get_args(Target) if options.precision == "auto" else TARGETS_FOR_PRECISION[options.precision]
+    if options.target and options.target not in targets:
         allowed = " or ".join(targets)
         raise TraceError(f"'--precision {options.precision}' is for the {allowed} target, not {options.target}.")
     if options.calibration and options.precision != "int8":
         raise TraceError("'--calibration' needs '--precision int8'.")
-
-
-def default_target(precision: Precision) -> Target:
-    return _TARGETS_FOR_PRECISION.get(precision, ("onnx",))[0]

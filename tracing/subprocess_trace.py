@@ -10,16 +10,17 @@ from pathlib import Path
 from anaume.errors import AnaumeError, TraceError
 from anaume.extras import needs_extra
 from tracing.options import TraceOptions
+from tracing.plan import Plan
 from tracing.steps import Steps
 
 # Not "-m", which would import any ./tracing or ./model_server in the working folder.
 _LAUNCHER = f"import sys; sys.path[:] = filter(None, sys.path); from {__name__} import _main; _main(sys.argv[1])"
 
 
-def trace_in_subprocess(source: str, out: Path, options: TraceOptions, lock: int) -> None:
+def trace_in_subprocess(source: str, out: Path, options: TraceOptions, plan: Plan, lock: int) -> None:
     """The child holds `lock` too, so that no other trace starts beside it if this process is killed."""
     with tempfile.NamedTemporaryFile(prefix="anaume-") as exchange:
-        Path(exchange.name).write_bytes(pickle.dumps((source, out, options)))
+        Path(exchange.name).write_bytes(pickle.dumps((source, out, options, plan)))
         command = [sys.executable, "-c", _LAUNCHER, exchange.name]
         # This process's standard input and output may be a batch job's records.
         # A notebook shows only what is written to its own sys.stderr.
@@ -43,12 +44,12 @@ def trace_in_subprocess(source: str, out: Path, options: TraceOptions, lock: int
 
 def _main(exchange: str) -> None:
     signal.signal(signal.SIGINT, signal.SIG_DFL)  # The parent reports a Ctrl-C.
-    steps, (source, out, options) = Steps(), pickle.loads(Path(exchange).read_bytes())
+    steps, (source, out, options, plan) = Steps(), pickle.loads(Path(exchange).read_bytes())
     try:
         with needs_extra("trace", f"Tracing {source}"):
             from tracing.trace import trace
 
-        if notice := trace(source, out, options, steps.start).notice:
+        if notice := trace(source, out, options, steps.start, plan).notice:
             steps.start(f"Notice: {notice}")
     except AnaumeError as error:
         Path(exchange).write_bytes(pickle.dumps(error))

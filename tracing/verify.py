@@ -13,11 +13,10 @@ import torch
 from anaume.bundle.files import TORCHSCRIPT_FILE
 from anaume.bundle.manifest import NEURON_TARGETS, Manifest, Verification
 from anaume.bundle.probes import STORED_CANDIDATES, Expected, Probe
-from anaume.errors import TraceError
+from anaume.errors import Disagreement, TraceError
 from anaume.settings import EngineSettings
-from model_server.backends import load_backend
+from model_server.backends import import_backend, load_backend
 from model_server.backends.base import Backend, Floats
-from model_server.backends.native.library import usable_libraries
 from model_server.backends.neuron import NeuronBackend
 from model_server.model import Model
 from model_server.self_check import INT16_LOG_TOLERANCE, LOG_TOLERANCE, measure, probe_pass
@@ -29,6 +28,8 @@ from tracing.tokenizers.base import ReferenceTokenizer
 
 # For each precision, the most that a score may differ from that of transformers, and the most that its logarithm may.
 TOLERANCES = {"fp32": (1e-4, LOG_TOLERANCE), "int16": (0.01, INT16_LOG_TOLERANCE), "fp16": (0.03, 0.25)}
+# Among thousands of other masks, the largest error is a few times that of the probes. `auto` leaves room for it.
+_AUTO_TOLERANCE = 0.003
 # These are two points under what int8 should reach, to allow for the sampling error of some hundreds of masks.
 INT8_TOP1_FLOOR, INT8_TOP5_FLOOR = 0.95, 0.93
 # Model-written. They mix scripts, widths and lengths, and the two dictionaries split the first differently.
@@ -60,8 +61,7 @@ class Reference:
 
 def check_runnable(target: str) -> None:
     """Fails before the download if the bundle could not be verified here."""
-    if target == "native":
-        usable_libraries()
+    import_backend(target, f"Tracing for {target}")
 
 
 def ask_transformers(model: Any, tokenizer: ReferenceTokenizer, max_tokens: int) -> list[Reference]:
@@ -136,7 +136,7 @@ def _ids(tokenizer: Tokenizer, text: str) -> list[int]:
     return [piece.id for piece in tokenizer.split(text)]
 
 
-def verify(model: Model, references: Sequence[Reference]) -> Verification:
+def verify(model: Model, references: Sequence[Reference], has_fallback: bool) -> Verification:
     """Each probe runs alone, with and without named tokens, and packed with the others for its whole distribution."""
     probes = [reference.probe for reference in references]
     passes = [probe_pass(probe) for probe in probes]
@@ -151,12 +151,14 @@ def verify(model: Model, references: Sequence[Reference]) -> Verification:
         errors += [np.abs(np.exp(each.best) - row[each.best_ids]).max() for each, row in zip(best, theirs, strict=True)]
     figures.max_score_error = float(np.max(errors))
     in_scores, in_logarithms = TOLERANCES[model.backend.precision]
+    in_scores = _AUTO_TOLERANCE if has_fallback else in_scores
     if not (figures.max_score_error <= in_scores and figures.max_log_error <= in_logarithms):
-        raise TraceError(
-            f"The traced model disagrees with transformers: scores by {figures.max_score_error:.2g} "
-            f"({in_scores:g} allowed), their logarithms by {figures.max_log_error:.2g} "
-            f"({in_logarithms:g} allowed). {'Use fp32. ' * (model.backend.precision != 'fp32')}No bundle was written."
+        finding = (
+            f"disagrees with transformers: scores by {figures.max_score_error:.2g} ({in_scores:g} allowed), "
+            f"their logarithms by {figures.max_log_error:.2g} ({in_logarithms:g} allowed)"
         )
+        advice = "Use fp32. " * (model.backend.precision != "fp32")
+        raise Disagreement(f"The traced model {finding}. {advice}No bundle was written.", finding)
     return figures
 
 

@@ -16,6 +16,7 @@ MANIFEST_FILE = "manifest.json"
 Target = Literal["onnx", "native", "torchscript", "inf1", "inf2"]
 NEURON_TARGETS = ("inf1", "inf2")
 Precision = Literal["fp32", "fp16", "bf16", "int16", "int8"]
+AskedPrecision = Literal["auto", "fp32", "fp16", "int16", "int8"]
 Shape = tuple[int, int]
 Dictionary = Literal["ipadic", "unidic-lite"]
 
@@ -100,6 +101,8 @@ class Manifest(BaseModel):
     libraries: dict[str, str]
     notice: str | None = None
     """What callers must do for this model to answer well."""
+    why_not_int16: str | None = None
+    """Set if `--precision auto` would have chosen int16 for the CPU, and could not for this model."""
     verification: Verification | None = None
     pins: dict[str, str] = {}
     """The commit that each Hub name stood for, and the numbered URI that an MLflow URI did."""
@@ -124,6 +127,8 @@ class TracedModel(NamedTuple):
 
     identity: str
     pins: dict[str, str]
+    precision: Precision | None
+    """None for a store."""
 
 
 def write_manifest(folder: Path, manifest: Manifest) -> None:

@@ -8,7 +8,7 @@ from threading import Thread
 from typing import TYPE_CHECKING, Any
 from weakref import finalize
 
-from anaume.bundle.manifest import Dictionary, Precision, Target
+from anaume.bundle.manifest import AskedPrecision, Dictionary, Target
 from anaume.client.many import Call
 from anaume.client.methods import Methods
 from anaume.errors import AnaumeError, ApiError, ServiceError
@@ -27,7 +27,7 @@ def load(
     revision: str | None = None,
     tokenizer: str | os.PathLike[str] | None = None,
     target: Target | None = None,
-    precision: Precision = "fp32",
+    precision: AskedPrecision = "auto",
     calibration: str | os.PathLike[str] | None = None,
     max_tokens: int | None = None,
     mecab_dictionary: Dictionary | None = None,
@@ -41,13 +41,13 @@ def load(
         with needs_extra("trace", "anaume.load"):
             from model_server.embedded import EmbeddedEngine
             from tracing.cache import servable
-            from tracing.options import TraceOptions, default_target
+            from tracing.options import TraceOptions
 
         settings = load_settings(StoreSettings, device=device, threads=threads)
         options = TraceOptions(
             revision=revision,
             tokenizer=os.fspath(tokenizer) if tokenizer else None,
-            target=target or default_target(precision),
+            target=target,
             precision=precision,
             calibration=Path(calibration) if calibration else None,
             max_tokens=None if max_tokens is None else int(max_tokens),

@@ -3,6 +3,7 @@
 import logging
 import os
 import pkgutil
+from collections.abc import Callable
 from pathlib import Path
 
 from anaume.bundle.manifest import NEURON_TARGETS, Manifest
@@ -16,7 +17,7 @@ log = logging.getLogger(__name__)
 # For each target: what here makes its backend from a bundle, and the extra that installs its runtime.
 BACKENDS = {
     "onnx": ("onnx:OnnxBackend", "onnx"),
-    "native": ("native:NativeBackend", "model-server"),
+    "native": ("native:NativeBackend", "native"),
     "torchscript": ("torchscript:TorchScriptBackend", "torchscript"),
     **dict.fromkeys(NEURON_TARGETS, ("neuron:load", "torchscript")),
 }
@@ -45,8 +46,13 @@ def load_backend(folder: Path, manifest: Manifest, settings: EngineSettings) -> 
         return _load("torchscript", folder, manifest, settings), str(error)
 
 
-def _load(target: str, folder: Path, manifest: Manifest, settings: EngineSettings) -> Backend:
+def import_backend(target: str, purpose: str) -> Callable[[Path, Manifest, EngineSettings], Backend]:
+    """What makes the target's backend. It raises if the runtime is not installed."""
     name, extra = BACKENDS[target]
-    with needs_extra(extra, f"Serving a bundle for {manifest.target}"):
-        backend: Backend = pkgutil.resolve_name(f"{__name__}.{name}")(folder, manifest, settings)
-    return backend
+    with needs_extra(extra, purpose):
+        make: Callable[[Path, Manifest, EngineSettings], Backend] = pkgutil.resolve_name(f"{__name__}.{name}")
+    return make
+
+
+def _load(target: str, folder: Path, manifest: Manifest, settings: EngineSettings) -> Backend:
+    return import_backend(target, f"Serving a bundle for {manifest.target}")(folder, manifest, settings)

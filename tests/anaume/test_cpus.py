@@ -1,8 +1,9 @@
 import os
+import platform
 
 import pytest
 
-from anaume.cpus import usable_cpus
+from anaume.cpus import fast_native_precisions, usable_cpus
 
 
 @pytest.mark.parametrize(
@@ -26,3 +27,24 @@ def test_threads_follow_the_quota_not_the_host(tmp_path, monkeypatch, membership
         (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / name).write_text(text)
     assert usable_cpus(tmp_path) == cpus
+
+
+@pytest.mark.parametrize(
+    ("machine", "flags", "fast"),
+    [
+        ("x86_64", "sse2 avx avx2 avx512f avx512_vnni", {"int16", "int8"}),
+        ("x86_64", "sse2 avx avx2 avx_vnni", {"int16", "int8"}),
+        ("x86_64", "sse2 avx avx2 avx512f", {"int16"}),
+        ("x86_64", "sse2 avx", set()),
+        ("x86_64", None, set()),
+        ("aarch64", "fp asimd i8mm", set()),
+        ("aarch64", "sse2 avx avx2 avx512_vnni", set()),  # Emulated, as when an Arm image is built on x86.
+        ("arm64", None, set()),
+    ],
+)
+def test_integers_are_known_to_be_fast_only_on_x86_with_avx2(tmp_path, monkeypatch, machine, flags, fast):
+    monkeypatch.setattr(platform, "machine", lambda: machine)
+    if flags:
+        (tmp_path / "proc").mkdir()
+        (tmp_path / "proc/cpuinfo").write_text(f"processor\t: 0\nflags\t\t: {flags}\n")
+    assert fast_native_precisions(tmp_path) == fast

@@ -21,9 +21,9 @@ def quick_cache(folder):
     """`traces` gains a source for each trace, and `publish` makes a checkpoint a model's newest commit."""
     traces, bundles = [], folder / "home/bundles"
 
-    def traced(source, out, options, _):
+    def traced(source, out, options, plan, _):
         traces.append(source)
-        trace(source, out, options)
+        trace(source, out, options, plan=plan)
 
     with pytest.MonkeyPatch.context() as patch, offline_hub(folder / "hub") as publish:
         patch.setenv("ANAUME_HOME", str(bundles.parent))

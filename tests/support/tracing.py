@@ -15,12 +15,13 @@ import torch
 from anaume.errors import TraceError
 from tests.support.engine import ask
 from tests.support.reference import assert_same, expected
-from tracing.trace import TraceOptions, trace
+from tracing.options import TraceOptions
+from tracing.trace import trace
 
 
 def assert_refused(source, out, message, **options):
     with pytest.raises(TraceError, match=message):
-        trace(str(source), out, TraceOptions(**options))
+        trace(str(source), out, TraceOptions(**{"precision": "fp32"} | options))
     assert list(out.parent.iterdir()) == []
 
 

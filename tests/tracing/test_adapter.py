@@ -14,9 +14,10 @@ from tests.support.tracing import PickledCode, assert_refused, offline_hub, take
 from tests.tracing.adapters import ATTENTION, assert_serves, lora, train
 from tracing.adapter import MERGEABLE
 from tracing.checkpoint import load_config, load_model
+from tracing.options import TraceOptions
 from tracing.sources.identity import state_of
 from tracing.sources.locate import located
-from tracing.trace import TraceOptions, trace
+from tracing.trace import trace
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")  # peft's advice on training.
 
@@ -39,7 +40,7 @@ def test_an_adapter_beside_its_base_is_served(source, out):
     (trained := train(source)).save_pretrained(source)
     edit_json(source / "adapter_config.json", base_model_name_or_path="/where/it/was/trained")
     base = (source / "model.safetensors").read_bytes()
-    trace(str(source), out, TraceOptions())
+    trace(str(source), out, TraceOptions(precision="fp32"))
     assert_serves(out, trained, source)
     assert (source / "model.safetensors").read_bytes() == base  # The merge is in place, and the file is mapped.
 
@@ -103,7 +104,7 @@ def test_added_tokens(checkpoint, adapter, out, settings):
     tokenizer = transformers.AutoTokenizer.from_pretrained(checkpoint("bert"))
     assert tokenizer.add_tokens(["anaume"]) == 1
     tokenizer.save_pretrained(adapter)
-    trace(str(adapter), out, TraceOptions())
+    trace(str(adapter), out, TraceOptions(precision="fp32"))
     assert_serves(out, trained, adapter, "The anaume [MASK]")
 
 
@@ -161,7 +162,7 @@ def test_a_base_on_the_hub_is_taken_at_the_adapters_revision(source, adapter, tm
         publish(name, "b" * 40, make_checkpoint(tmp_path / "newer", "ipadic", seed=1))
         publish("owner/tuned", "c" * 40, adapter)
         assert assert_loads_as(adapter, trained).commit == used
-        manifest = trace("owner/tuned", out, TraceOptions())
+        manifest = trace("owner/tuned", out, TraceOptions(precision="fp32"))
     assert (manifest.label, manifest.revision, manifest.tokenizer.mecab.dictionary) == ("tuned:1", "c" * 40, "ipadic")
 
 

@@ -14,6 +14,8 @@ from anaume import ServiceError, load
 from anaume.bundle import manifest as manifest_module
 from anaume.bundle.manifest import TracedModel, read_manifest
 from anaume.errors import DownloadError, TraceError
+from anaume.settings import StoreSettings
+from anaume_batch.models import model_of
 from tests.support.cache import NEW, NEW_WORDS, OLD, OLD_WORDS, quick_cache
 from tests.support.checkpoints import edit_json
 from tests.support.hub import local_hub
@@ -22,8 +24,8 @@ from tests.support.services import free_port
 from tests.tracing.adapters import train
 from tracing.cache import servable
 from tracing.cache.folder import CacheFolder
+from tracing.options import TraceOptions
 from tracing.sources.identity import is_checkpoint, state_of
-from tracing.trace import TraceOptions
 
 TEXT = "雨が[MASK]。"
 OLD_PINS = {"owner/model": OLD, "owner/words": OLD_WORDS}
@@ -67,7 +69,7 @@ def test_a_hub_name_is_traced_once_and_then_needs_neither_the_hub_nor_torch(anau
     answer = expected(checkpoint("bert"), TEXT)
 
     def fill(env):
-        result = anaume("batch", "-", "-", "--model", "owner/model", input=TEXT, env=env)
+        result = anaume("batch", "-", "-", "--model", "owner/model", "--precision", "fp32", input=TEXT, env=env)
         assert result.returncode == 0, result.stderr
         assert_same(json.loads(result.stdout), answer)
         return result.stderr
@@ -105,7 +107,7 @@ def test_an_adapter_that_changes_is_merged_into_the_same_commit_of_its_base(cach
 
 def test_a_job_gets_its_own_commit_and_leaves_the_cache_on_another(cache, moved_on):
     moved_on(start)
-    begun = TracedModel(start().identity, OLD_PINS)
+    begun = model_of(cache.bundles()[0], StoreSettings())
     start(replace=True)
     assert start(begun=begun).identity == begun.identity
     assert (start().revision, len(cache.traces)) == (NEW, 2)
@@ -204,7 +206,10 @@ def test_an_mlflow_alias_is_followed_only_where_the_version_changes_with_it(cach
         registry.client.set_registered_model_alias("cached", "champion", 2)
         assert served(version="live") == ("cached:live", "models:/cached/1")
         assert served() == ("cached:2", "models:/cached/2")
-        assert served(begun=TracedModel(first.identity, first.pins)) == ("cached:1", "models:/cached/1")
+        assert served(begun=TracedModel(first.identity, first.pins, first.precision)) == (
+            "cached:1",
+            "models:/cached/1",
+        )
 
 
 def test_a_changed_checkpoint_or_flag_is_traced_anew_and_a_bundle_in_use_is_kept(checkpoint, cache, tmp_path):
@@ -261,7 +266,7 @@ def test_what_cannot_be_traced_is_told_at_once(bundle, checkpoint, tmp_path, mon
         ("bundles/mistyped", {}, "is not a bundle"),
         ("~nobody-at-all/model", {}, "is not a bundle"),
         (bundle("bert"), {"precision": "int8"}, "need a Hub name or a checkpoint"),
-        (checkpoint("bert"), {"precision": "int4"}, "'--precision' takes fp32"),
+        (checkpoint("bert"), {"precision": "int4"}, "'--precision' takes auto, fp32"),
         (checkpoint("bert"), {"tokenizer": tmp_path, "threads": 0}, "ANAUME_THREADS"),
         (checkpoint("bert"), {}, "Point ANAUME_HOME elsewhere"),
     ]:

@@ -15,14 +15,15 @@ from tests.support.engine import ask
 from tests.support.reference import assert_same, expected
 from tests.support.services import free_port
 from tests.support.tracing import PickledCode, assert_refused, save_as_on, take_weights
+from tracing.options import TraceOptions
 from tracing.targets import onnx_attention
-from tracing.trace import TraceOptions, trace
+from tracing.trace import trace
 
 
 @pytest.mark.parametrize("device", ["cpu", "cuda:0"])
 def test_pytorch_model_bin_saved_on_any_device(source, out, checkpoint, device):
     save_as_on(device, take_weights(source), source / "pytorch_model.bin")
-    trace(str(source), out, TraceOptions())
+    trace(str(source), out, TraceOptions(precision="fp32"))
     assert_same(ask(out, [{"text": "雨が[MASK]"}])[0], expected(checkpoint("ipadic"), "雨が[MASK]"))
 
 
@@ -30,7 +31,7 @@ def test_half_precision_in_shards(source, out):
     model = transformers.BertForMaskedLM.from_pretrained(source).half()
     (source / "model.safetensors").unlink()
     model.save_pretrained(source, max_shard_size="50KB")
-    assert trace(str(source), out, TraceOptions()).verification.top1_agreement == 1
+    assert trace(str(source), out, TraceOptions(precision="fp32")).verification.top1_agreement == 1
 
 
 def test_pickled_code_is_never_run(source, out, tmp_path):
@@ -70,7 +71,7 @@ def test_what_cannot_be_traced_is_named(source, out, name, changes, message):
 
 def test_a_kernel_named_by_the_checkpoint_is_ignored(source, out):
     edit_json(source / "config.json", _attn_implementation="own/kernel", attn_implementation="own/kernel")
-    assert trace(str(source), out, TraceOptions()).verification.top1_agreement == 1
+    assert trace(str(source), out, TraceOptions(precision="fp32")).verification.top1_agreement == 1
 
 
 @pytest.mark.parametrize(
@@ -102,7 +103,7 @@ def test_a_vocabulary_cut_short_is_refused(source, out, kept):
 def test_an_empty_folder_is_filled_where_it_is(source, out):
     (out / "lost+found").mkdir(parents=True)
     folder = out.stat().st_ino
-    trace(str(source), out, TraceOptions())
+    trace(str(source), out, TraceOptions(precision="fp32"))
     assert out.stat().st_ino == folder
     assert {path.name for path in out.iterdir()} == {"lost+found", "manifest.json", *read_manifest(out).files}
 
@@ -127,7 +128,7 @@ def test_a_checkpoint_without_a_trained_head_is_refused(source, out):
 def test_a_tohoku_models_name_gives_its_dictionary(source, out, name, dictionary, words):
     edit_json(source / "tokenizer_config.json", mecab_kwargs=..., word_tokenizer_type=words)
     edit_json(source / "config.json", _name_or_path=name)
-    assert trace(str(source), out, TraceOptions()).tokenizer.mecab.dictionary == dictionary
+    assert trace(str(source), out, TraceOptions(precision="fp32")).tokenizer.mecab.dictionary == dictionary
 
 
 def test_the_first_tohoku_vocabulary_gives_ipadic(tmp_path, out):
@@ -137,7 +138,7 @@ def test_the_first_tohoku_vocabulary_gives_ipadic(tmp_path, out):
     (source / "vocab.txt").write_text("".join(f"{known.get(index, index)}\n" for index in range(32_000)))
     edit_json(source / "tokenizer_config.json", mecab_kwargs=...)
     assert_refused(source, out, "By its vocabulary, .* trained with ipadic", dictionary="unidic-lite")
-    assert trace(str(source), out, TraceOptions()).tokenizer.mecab.dictionary == "ipadic"
+    assert trace(str(source), out, TraceOptions(precision="fp32")).tokenizer.mecab.dictionary == "ipadic"
 
 
 @pytest.mark.parametrize("described", [True, False])
@@ -145,14 +146,19 @@ def test_the_flag_gives_a_dictionary_that_the_checkpoint_does_not(source, out, d
     edit_json(source / "tokenizer_config.json", mecab_kwargs=...)
     if not described:
         (source / "tokenizer_config.json").unlink()
-    trace(str(source), out, TraceOptions(dictionary="unidic-lite"))
+    trace(str(source), out, TraceOptions(precision="fp32", dictionary="unidic-lite"))
     assert read_manifest(out).tokenizer.mecab.dictionary == "unidic-lite"
 
 
 def test_the_flag_cannot_contradict_the_checkpoint(source, out):
     assert_refused(source, out, "By its tokenizer_config.json, .* trained with ipadic", dictionary="unidic-lite")
     edit_json(source / "config.json", _name_or_path="tohoku-nlp/bert-base-japanese-v3")
-    assert trace(str(source), source / "out", TraceOptions(dictionary="ipadic")).tokenizer.mecab.dictionary == "ipadic"
+    assert (
+        trace(
+            str(source), source / "out", TraceOptions(precision="fp32", dictionary="ipadic")
+        ).tokenizer.mecab.dictionary
+        == "ipadic"
+    )
     edit_json(source / "tokenizer_config.json", mecab_kwargs=...)
     assert_refused(source, out, "By its name, .* trained with unidic-lite", dictionary="ipadic")
 
@@ -170,14 +176,14 @@ def test_a_graph_that_disagrees_is_not_written(source, out, monkeypatch):
 
 
 def test_only_a_bundle_is_replaced_and_only_when_asked(source, out):
-    trace(str(source), out, TraceOptions())
+    trace(str(source), out, TraceOptions(precision="fp32"))
     with pytest.raises(TraceError, match="--force"):
-        trace(str(source), out, TraceOptions(version="2"))
-    trace(str(source), out, TraceOptions(version="2", replace=True))
+        trace(str(source), out, TraceOptions(precision="fp32", version="2"))
+    trace(str(source), out, TraceOptions(precision="fp32", version="2", replace=True))
     assert (read_manifest(out).version, list(out.parent.iterdir())) == ("2", [out])
     (source / "manifest.json").write_text(json.dumps({"name": "another tool's"}))
     with pytest.raises(TraceError, match="is not a bundle"):
-        trace(str(source), source, TraceOptions(replace=True))
+        trace(str(source), source, TraceOptions(precision="fp32", replace=True))
 
 
 @pytest.mark.parametrize("target", ["onnx", "torchscript"])

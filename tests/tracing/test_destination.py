@@ -10,7 +10,8 @@ from anaume.bundle.manifest import read_manifest
 from anaume.errors import TraceError
 from tests.support.checkpoints import edit_json
 from tracing.destination import writing_bundle
-from tracing.trace import TraceOptions, trace
+from tracing.options import TraceOptions
+from tracing.trace import trace
 
 
 @pytest.fixture

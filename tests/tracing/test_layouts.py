@@ -12,8 +12,9 @@ from tests.support.checkpoints import edit_json, make_checkpoint
 from tests.support.engine import ask
 from tests.support.tracing import assert_answers_as, assert_refused, offline_hub, take_weights
 from tests.tracing.layouts.write import TEXT
+from tracing.options import TraceOptions
 from tracing.tokenizers.fit import check_fit
-from tracing.trace import TraceOptions, trace
+from tracing.trace import trace
 
 SENTENCE = "The Paris がぎぐ 東北大学の [MASK]"
 
@@ -64,7 +65,7 @@ def test_the_tokenizer_can_come_from_the_hub_and_its_name_gives_the_dictionary(s
         publish("tohoku-nlp/bert-base-japanese", "a" * 40, source)
         for name in ("vocab.txt", "tokenizer_config.json"):
             (source / name).unlink()
-        trace(str(source), out, TraceOptions(tokenizer="tohoku-nlp/bert-base-japanese"))
+        trace(str(source), out, TraceOptions(precision="fp32", tokenizer="tohoku-nlp/bert-base-japanese"))
     assert_answers_as(out, checkpoint("ipadic"))
 
 
@@ -89,9 +90,9 @@ def test_a_tokenizer_that_matches_only_in_size_is_refused(tmp_path, out):
     table[-799::2] = table[-800::2] + 0.05 * torch.randn(400, 64)  # As training leaves "word" and "##word".
     torch.save(weights, source / "pytorch_model.bin")
     assert_refused(source, out, "not trained with the tokenizer of other", tokenizer=str(other))
-    trace(str(source), out, TraceOptions(tokenizer=str(shutil.copytree(source, tmp_path / "own"))))
+    trace(str(source), out, TraceOptions(precision="fp32", tokenizer=str(shutil.copytree(source, tmp_path / "own"))))
     step = source.rename(other / "checkpoint-500")
-    trace(str(step), out, TraceOptions(tokenizer=str(other), replace=True))
+    trace(str(step), out, TraceOptions(precision="fp32", tokenizer=str(other), replace=True))
 
 
 def test_embeddings_that_have_learned_only_frequencies_say_nothing_of_a_tokenizer():
@@ -109,7 +110,7 @@ def test_torchs_old_format_with_the_old_names_and_no_decoder_bias(source, checkp
     weights["cls.seq_relationship.bias"] = torch.zeros(2)
     assert "cls.predictions.decoder.bias" not in weights
     torch.save(weights, source / "pytorch_model.bin", _use_new_zipfile_serialization=False)
-    trace(str(source), out, TraceOptions())
+    trace(str(source), out, TraceOptions(precision="fp32"))
     assert_answers_as(out, checkpoint("ipadic"))
 
 
@@ -136,7 +137,7 @@ def test_a_head_with_no_bias_or_no_untied_decoder_is_refused(source, out):
 )
 def test_a_missing_model_type_is_worked_out(copy, checkpoint, out, kind, architectures):
     edit_json((source := copy(kind)) / "config.json", model_type=..., architectures=architectures)
-    assert trace(str(source), out, TraceOptions()).architecture == kind.replace("ipadic", "bert")
+    assert trace(str(source), out, TraceOptions(precision="fp32")).architecture == kind.replace("ipadic", "bert")
     assert_answers_as(out, checkpoint(kind))
 
 
@@ -150,14 +151,14 @@ def test_a_model_type_that_cannot_be_worked_out_is_asked_for(copy, out):
 def test_berts_own_tokenizer_with_whole_kanji_words_needs_no_dictionary(copy, out):
     source = copy("bert")
     edit_json(source / "tokenizer_config.json", tokenizer_class=..., tokenize_chinese_chars=False)
-    assert trace(str(source), out, TraceOptions()).tokenizer.mecab is None
+    assert trace(str(source), out, TraceOptions(precision="fp32")).tokenizer.mecab is None
     assert transformers.AutoTokenizer.from_pretrained(source).tokenize("東北大学") == ["東北大学"]
     assert_answers_as(out, source, SENTENCE)
 
 
 def test_roberta_with_no_tokenizer_settings_leaves_no_space_before_the_mask(copy, checkpoint, out):
     ((source := copy("roberta")) / "tokenizer_config.json").unlink()
-    trace(str(source), out, TraceOptions())
+    trace(str(source), out, TraceOptions(precision="fp32"))
     assert_answers_as(out, checkpoint("roberta"), "The [MASK] of  [MASK]")
 
 
@@ -178,7 +179,7 @@ def test_a_cased_vocabulary_is_not_lowercased_for_want_of_a_setting(copy, checkp
         for name in ("vocab.txt", "tokenizer_config.json"):
             (source / name).unlink()
     steps = []
-    trace(str(source), out, TraceOptions(), steps.append)
+    trace(str(source), out, TraceOptions(precision="fp32"), steps.append)
     assert any("do_lower_case" in step for step in steps)
     assert_answers_as(out, checkpoint("bert"), SENTENCE)
 
@@ -191,7 +192,7 @@ def test_an_uncased_japanese_vocabulary_keeps_its_voicing_marks(copy, tmp_path, 
     stated = shutil.copytree(source, tmp_path / "stated")
     edit_json(stated / "tokenizer_config.json", do_lower_case=True, strip_accents=False)
     edit_json(source / "tokenizer_config.json", do_lower_case=...)
-    trace(str(source), out, TraceOptions())
+    trace(str(source), out, TraceOptions(precision="fp32"))
     assert_answers_as(out, stated, "The 雨が[MASK]")
     reserved = next(each for each in uncased if "unused" in each)
     (answer,) = ask(out, [{"text": "雨が降る", "mask_index": 1, "targets": [reserved]}])

@@ -11,9 +11,10 @@ from tests.support.tracing import assert_refused
 from tracing import trace as tracing
 from tracing.architectures import deberta, modernbert
 from tracing.architectures.base import Attention
+from tracing.options import TraceOptions
 from tracing.targets.onnx_attention import Layout, OnnxAttention
 from tracing.targets.torch_ops import RowOps, TorchOps
-from tracing.trace import TraceOptions, trace
+from tracing.trace import trace
 
 DISAGREES = "disagrees with transformers"
 REAL_SIZES = {

@@ -37,4 +37,5 @@ ALBERT = _Albert(
         "contract": "ffn_output",
         "output_norm": "full_layer_layer_norm",
     },
+    holds_in_int16=True,
 )

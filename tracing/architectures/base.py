@@ -136,6 +136,11 @@ class Architecture(ABC):
     default_tokens: int | None = None
     """A bundle's greatest length unless another is asked for, if that is not the model's own."""
     reference_attention: str = "eager"
+    holds_in_int16: bool = False
+    """Whether `make agreement` has shown, for a real model of the family, that int16 moves no score by over 0.01.
+
+    Tracing's own check has too few masks to tell: ModernBERT passes it, and one mask in a thousand moves far more.
+    """
 
     @abstractmethod
     def unsupported(self, settings: dict[str, Any]) -> list[str]:

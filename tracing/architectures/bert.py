@@ -120,4 +120,5 @@ BERT = BertLike(
         "contract": "output.dense",
         "output_norm": "output.LayerNorm",
     },
+    holds_in_int16=True,
 )

@@ -24,4 +24,5 @@ DISTILBERT = BertLike(
         "output_norm": "output_layer_norm",
     },
     activation_setting="activation",
+    holds_in_int16=True,
 )

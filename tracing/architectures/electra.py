@@ -18,4 +18,5 @@ ELECTRA = replace(
     head_always_gelu=True,
     projection="electra.embeddings_project",
     layers="electra.encoder.layer",
+    holds_in_int16=False,
 )

@@ -20,4 +20,4 @@ ROBERTA = replace(
     positions_follow_padding=True,
 )
 XLM_ROBERTA = replace(ROBERTA, model_class="XLMRobertaForMaskedLM")
-CAMEMBERT = replace(ROBERTA, model_class="CamembertForMaskedLM")
+CAMEMBERT = replace(ROBERTA, model_class="CamembertForMaskedLM", holds_in_int16=False)

@@ -12,13 +12,15 @@ from pathlib import Path
 
 from platformdirs import user_cache_dir
 
-from anaume.bundle.manifest import TracedModel, read_manifest
+from anaume.bundle.manifest import MANIFEST_FILE, TracedModel, read_manifest
+from anaume.bundle.store import Store
 from anaume.errors import DownloadError, TraceError
 from anaume.files import FULL_DISK
 from tracing.cache.folder import CacheFolder
 from tracing.cache.lost_pins import recover_pins
 from tracing.cache.request import Request
-from tracing.options import TraceOptions, check_options
+from tracing.options import TraceOptions
+from tracing.plan import make_plan
 from tracing.sources.identity import is_alias, is_checkpoint, path_of
 from tracing.subprocess_trace import trace_in_subprocess
 
@@ -29,20 +31,21 @@ _ELSEWHERE = "ANAUME_HOME elsewhere"
 def servable(source: str, options: TraceOptions, device: str, begun: TracedModel | None = None) -> Iterator[Path]:
     """A bundle or a store as it is, or else the cached bundle, which no process removes until the block ends.
 
-    `begun` is the model of a job that is being resumed. It goes before the commit that the cache is on.
+    `begun` is the model of a job that is being resumed. It goes before the commit that the cache is on, and before
+    the precision that is fastest here.
     """
     if not is_checkpoint(source):
-        if options != TraceOptions():
+        if options != TraceOptions() and not _already_has(path_of(source), options):
             raise TraceError(f"The options for tracing need a Hub name or a checkpoint, and {source} is neither.")
         yield path_of(source)
         return
-    if device != "cpu" and options.target == "onnx" and options.precision == "fp32":
-        options = replace(options, target="torchscript")
-    check_options(options)
+    plan = make_plan(options, device, begun.precision if begun else None)
+    if device != "cpu" and plan.target == "onnx" and plan.precision == "fp32":
+        plan = replace(plan, target="torchscript")
     home = path_of(os.getenv("ANAUME_HOME") or user_cache_dir("anaume")).absolute()
     with ExitStack() as held:
         try:
-            request = Request(source, options)
+            request = Request(source, options, plan)
             folder = CacheFolder(home / "bundles" / request.name)
             with folder.locked(lambda: _say(f"Waiting for another process that is preparing {source}")):
                 bundle = _bundle_of_job(request, folder, begun) or _find_or_trace(request, folder, begun)
@@ -50,14 +53,25 @@ def servable(source: str, options: TraceOptions, device: str, begun: TracedModel
         except OSError as error:
             advice = "Free some space, or point" if error.errno in FULL_DISK else "Point"
             raise TraceError(f"Cannot use {error.filename or home}: {error.strerror}. {advice} {_ELSEWHERE}.") from None
+        if choice := plan.explain(read_manifest(bundle, check_files=False)):
+            _say(choice)
         yield bundle
+
+
+def _already_has(folder: Path, options: TraceOptions) -> bool:
+    """Whether the options ask only for the target and the precision that a bundle, or all in a store, have."""
+    bundles = [folder] if (folder / MANIFEST_FILE).exists() else [each.folder for each in Store(folder).scan()]
+    manifests = [read_manifest(each, check_files=False) for each in bundles]
+    return replace(options, target=None, precision="auto") == TraceOptions() and all(
+        options.target in (None, each.target) and options.precision in ("auto", each.precision) for each in manifests
+    )
 
 
 def _bundle_of_job(request: Request, folder: CacheFolder, begun: TracedModel | None) -> Path | None:
     """The very bundle that a job began with, whichever version of anaume traced it."""
     if begun:
         for bundle, manifest in folder.manifests().items():
-            if manifest.identity == begun.identity and request.is_up_to_date(bundle, manifest):
+            if manifest.identity == begun.identity and request.can_use(bundle, manifest):
                 return bundle if folder.is_whole(bundle) else None
     return None
 
@@ -95,7 +109,8 @@ def _find_or_trace(request: Request, folder: CacheFolder, begun: TracedModel | N
         if of_job and standing is not None:  # A job's commit is for that job alone.
             return bundle
         folder.write_pins(pins)
-    folder.remove_unused(keep=[bundle, *_irreplaceable(request, folder)])
+    current = [folder.path / name for name in request.bundle_names(pins)]
+    folder.remove_unused(keep=[*current, *_irreplaceable(request, folder)])
     return bundle
 
 
@@ -117,7 +132,8 @@ def _trace(request: Request, folder: CacheFolder, pins: dict[str, str]) -> dict[
     folder.remove_unused(keep=[bundle for bundle in folder.bundles() if bundle not in damaged])  # It makes room.
     _say(f"Tracing {request.source} into {folder.path}. The next start will use that bundle.")
     try:
-        trace_in_subprocess(request.source, folder.draft, replace(request.options, pins=pins), folder.lock)
+        options = replace(request.options, pins=pins)
+        trace_in_subprocess(request.source, folder.draft, options, request.plan, folder.lock)
     except TraceError as error:  # The tracer words its advice for someone who chose the folder with --out.
         raise type(error)(str(error).replace("another '--out'", "another ANAUME_HOME")) from None
     return read_manifest(folder.draft, check_files=False).pins
@@ -126,7 +142,7 @@ def _trace(request: Request, folder: CacheFolder, pins: dict[str, str]) -> dict[
 def _earlier(request: Request, folder: CacheFolder, pins: dict[str, str] | None) -> Path | None:
     """A bundle to use when none can be traced. Another version of anaume may have made it."""
     for bundle, manifest in folder.manifests().items():
-        fits = request.is_up_to_date(bundle, manifest) and (pins is None or request.has_pins(bundle, pins))
+        fits = request.can_use(bundle, manifest) and (pins is None or request.has_pins(bundle, pins))
         if fits and folder.is_whole(bundle):
             return bundle
     return None

@@ -19,7 +19,7 @@ from tracing.sources.identity import sizes_and_times
 from tracing.sources.source import COMMIT
 
 FORMAT_VERSION = 1
-_BUNDLE_NAME = re.compile("[0-9a-f]{12}-[0-9a-f]{12}")
+_BUNDLE_NAME = re.compile("[0-9a-f]{12}(-auto)?-[0-9a-f]{12}")
 
 
 class CacheFolder:

@@ -13,7 +13,8 @@ from tests.support.checkpoints import KINDS, VARIANTS, edit_json, make_checkpoin
 from tests.support.engine import ask
 from tests.support.reference import assert_same, expected
 from tests.support.tracing import assert_refused, take_weights
-from tracing.trace import TraceOptions, trace
+from tracing.options import TraceOptions
+from tracing.trace import trace
 
 TEXTS = [
     "[MASK]",
@@ -112,7 +113,7 @@ def test_a_discriminator_is_told_by_its_missing_weights(tmp_path, checkpoint, ou
 def test_alberts_layers_are_stored_once(tmp_path):
     def size(layers):
         source = make_checkpoint(tmp_path / f"{layers}", "albert", intermediate_size=1024, num_hidden_layers=layers)
-        trace(str(source), source / "out", TraceOptions())
+        trace(str(source), source / "out", TraceOptions(precision="fp32"))
         return (source / "out/weights.bin").stat().st_size
 
     assert size(2) == size(6) > 250_000
@@ -120,7 +121,7 @@ def test_alberts_layers_are_stored_once(tmp_path):
 
 def test_neither_special_nor_unnamed_tokens_are_offered(tmp_path):
     source = make_checkpoint(tmp_path / "source", "xlm-roberta", vocab_size=768)
-    trace(str(source), tmp_path / "out", TraceOptions())
+    trace(str(source), tmp_path / "out", TraceOptions(precision="fp32"))
     (answer,) = ask(tmp_path / "out", [{"text": "a <mask>", "top_k": 1_000}])
     assert {candidate["token"] for candidate in answer["masks"][0]["candidates"]} == set(range(4, 641))
 
@@ -140,7 +141,7 @@ def test_a_candidate_brings_no_space_of_its_own(bundle, kind):
 
 def test_a_large_vocabulary_is_shortlisted_and_every_answer_stays_exact(tmp_path, monkeypatch):
     source = make_checkpoint(tmp_path / "source", "bert", extra_words=20_000, tie_word_embeddings=False)
-    trace(str(source), tmp_path / "out", TraceOptions())
+    trace(str(source), tmp_path / "out", TraceOptions(precision="fp32"))
     assert_matches_pipeline(tmp_path / "out", source)
     text = TEXTS[2]
     exact = {each["token_str"]: each["score"] for each in expected(source, text, 20_000)[0]}

@@ -9,7 +9,8 @@ from tests.support.checkpoints import SENTENCES, make_checkpoint
 from tests.support.engine import ask
 from tests.support.reference import assert_same, expected
 from tests.support.tracing import assert_refused
-from tracing.trace import TraceOptions, trace
+from tracing.options import TraceOptions
+from tracing.trace import trace
 
 PROSE = "".join(SENTENCES)
 
@@ -33,7 +34,7 @@ def test_long_and_short_texts_share_a_batch(long, tmp_path, kind, target):
 
 @pytest.mark.parametrize(("kind", "max_tokens"), [("modernbert", 2_048), ("bert", 2_100)])
 def test_only_modernbert_reads_less_than_it_can_by_default(long, tmp_path, kind, max_tokens):
-    assert trace(str(long(kind)), tmp_path, TraceOptions()).max_tokens == max_tokens
+    assert trace(str(long(kind)), tmp_path, TraceOptions(precision="fp32")).max_tokens == max_tokens
 
 
 def test_a_text_longer_than_the_flag_gets_a_window(anaume, long, tmp_path):

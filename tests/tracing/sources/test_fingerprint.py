@@ -7,16 +7,19 @@ import transformers
 
 from anaume.bundle.manifest import read_manifest
 from tests.support.checkpoints import edit_json
+from tracing.options import TraceOptions
 from tracing.sources.fingerprint import content_of
 from tracing.sources.locate import located
-from tracing.trace import TraceOptions, trace
+from tracing.trace import trace
 
 
 def test_it_follows_the_model_and_not_the_machine(bundle, checkpoint, tmp_path, monkeypatch):
     source, numbers = shutil.copytree(checkpoint("bert"), tmp_path / "bert"), itertools.count()
 
     def traced(**options):
-        return trace(str(source), tmp_path / str(next(numbers)), TraceOptions(**options)).fingerprint
+        return trace(
+            str(source), tmp_path / str(next(numbers)), TraceOptions(**{"precision": "fp32"} | options)
+        ).fingerprint
 
     monkeypatch.setattr("tracing.trace.version", lambda name: "99.0")
     (source / "notes.txt").touch()

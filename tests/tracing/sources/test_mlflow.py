@@ -15,7 +15,8 @@ from tests.support.reference import pipeline
 from tests.support.services import free_port
 from tests.support.tracing import assert_answers_as, assert_refused, offline_hub
 from tests.tracing.adapters import assert_serves, train
-from tracing.trace import TraceOptions, trace
+from tracing.options import TraceOptions
+from tracing.trace import trace
 
 pytestmark = pytest.mark.usefixtures("scratch")
 
@@ -58,7 +59,7 @@ def edit_flavor(folder, **changes):
     ("suffix", "version"), [("/2", "2"), ("@champion", "2"), ("/latest", "3"), ("/Production", "1")]
 )
 def test_a_uri_gives_the_model_that_mlflow_means_under_its_name_and_version(versions, out, suffix, version):
-    trace(f"models:/blanks{suffix}", out, TraceOptions())
+    trace(f"models:/blanks{suffix}", out, TraceOptions(precision="fp32"))
     manifest = read_manifest(out)
     assert (manifest.label, manifest.source) == (f"blanks:{version}", f"models:/blanks/{version}")
     assert_answers_as(out, versions[version])
@@ -66,14 +67,14 @@ def test_a_uri_gives_the_model_that_mlflow_means_under_its_name_and_version(vers
 
 def test_a_logged_models_id(registry, checkpoint, out):
     logged = registry.log("by-id", pipeline(checkpoint("distilbert")))
-    assert trace(f"models:/{logged.model_id}", out, TraceOptions()).label == f"{logged.model_id}:1"
+    assert trace(f"models:/{logged.model_id}", out, TraceOptions(precision="fp32")).label == f"{logged.model_id}:1"
     assert_answers_as(out, checkpoint("distilbert"))
 
 
 def test_a_name_that_cannot_be_kept_needs_the_flag(registry, checkpoint, out):
     registry.log("Spaced name", pipeline(checkpoint("bert")))
     assert_refused("models:/Spaced name/1", out, "'Spaced name'.*--name")
-    assert trace("models:/Spaced name/1", out, TraceOptions(name="plain")).label == "plain:1"
+    assert trace("models:/Spaced name/1", out, TraceOptions(precision="fp32", name="plain")).label == "plain:1"
 
 
 @pytest.mark.parametrize("before_2_4_1", [False, True])
@@ -83,7 +84,7 @@ def test_a_folder_needs_no_mlflow(folder, versions, out, monkeypatch, before_2_4
         edit_flavor(folder, model_binary=...)
     before = {path: path.read_bytes() for path in folder.rglob("*") if path.is_file()}
     without_mlflow(monkeypatch)
-    assert trace(str(folder), out, TraceOptions()).label == "downloaded:1"
+    assert trace(str(folder), out, TraceOptions(precision="fp32")).label == "downloaded:1"
     assert_answers_as(out, versions["2"])
     assert {path: path.read_bytes() for path in folder.rglob("*") if path.is_file()} == before
 
@@ -96,14 +97,14 @@ def without_mlflow(monkeypatch):
 def test_a_registry_needs_the_extra(out, monkeypatch):
     without_mlflow(monkeypatch)
     with pytest.raises(AnaumeError, match=r"pip install 'anaume\[mlflow\]'"):
-        trace("models:/blanks/1", out, TraceOptions())
+        trace("models:/blanks/1", out, TraceOptions(precision="fp32"))
 
 
 def test_the_logged_hub_name_gives_a_tohoku_models_dictionary(folder, out):
     edit_json(folder / "components/tokenizer/tokenizer_config.json", mecab_kwargs=...)
     assert_refused(folder, out, "--mecab-dictionary")
     edit_flavor(folder, source_model_name="tohoku-nlp/bert-base-japanese-v3")
-    assert trace(str(folder), out, TraceOptions()).tokenizer.mecab.dictionary == "unidic-lite"
+    assert trace(str(folder), out, TraceOptions(precision="fp32")).tokenizer.mecab.dictionary == "unidic-lite"
 
 
 def test_a_model_logged_without_weights_comes_from_the_logged_commit(registry, checkpoint, tmp_path, out, monkeypatch):
@@ -117,7 +118,7 @@ def test_a_model_logged_without_weights_comes_from_the_logged_commit(registry, c
         assert_refused("models:/weightless/1", out, f"Could not download owner/model at {logged}")
         publish("owner/model", logged, checkpoint("bert"))
         (tmp_path / "hub/models--owner--model/refs/main").write_text(newer)
-        manifest = trace("models:/weightless/1", out, TraceOptions())
+        manifest = trace("models:/weightless/1", out, TraceOptions(precision="fp32"))
     assert (manifest.label, manifest.revision) == ("weightless:1", logged)
     assert_answers_as(out, checkpoint("bert"))
 
@@ -127,7 +128,7 @@ def test_logged_code_is_never_run_and_logged_defaults_are_mentioned(registry, ch
     code.write_text(f"open({str(tmp_path / 'ran')!r}, 'w').close()")
     registry.log("coded", pipeline(checkpoint("bert")), code_paths=[str(code)], model_config={"top_k": 1})
     steps, paths = [], list(sys.path)
-    trace("models:/coded/1", out, TraceOptions(), steps.append)
+    trace("models:/coded/1", out, TraceOptions(precision="fp32"), steps.append)
     assert any("defaults for top_k" in step for step in steps)
     assert sys.path == paths
     assert not (tmp_path / "ran").exists()
@@ -161,7 +162,7 @@ def test_an_adapter_is_merged(registry, checkpoint, tmp_path, out, monkeypatch, 
         publish("owner/model", "a" * 40, local)
         if base != "referred-to":
             shutil.rmtree(local)
-        trace(f"models:/lora-{base}/1", out, TraceOptions())
+        trace(f"models:/lora-{base}/1", out, TraceOptions(precision="fp32"))
     assert_serves(out, trained, checkpoint("bert"))
 
 
@@ -224,7 +225,7 @@ def test_a_registry_that_is_away_is_a_failed_download(out, monkeypatch):
         monkeypatch.setenv(name, f"http://127.0.0.1:{free_port()}")
     monkeypatch.setenv("MLFLOW_HTTP_REQUEST_MAX_RETRIES", "0")
     with pytest.raises(DownloadError, match="Could not get models:/blanks/1"):
-        trace("models:/blanks/1", out, TraceOptions())
+        trace("models:/blanks/1", out, TraceOptions(precision="fp32"))
 
 
 def test_with_no_registry_named_none_is_made(out, monkeypatch):

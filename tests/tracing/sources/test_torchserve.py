@@ -14,7 +14,8 @@ from anaume.bundle.manifest import read_manifest
 from tests.support.checkpoints import edit_json, make_checkpoint
 from tests.support.tracing import PickledCode, assert_answers_as, assert_refused, offline_hub, save_as_on, take_weights
 from tests.tracing.adapters import assert_serves, lora, train
-from tracing.trace import TraceOptions, trace
+from tracing.options import TraceOptions
+from tracing.trace import trace
 
 ARCHIVER = Path(sys.executable).with_name("torch-model-archiver")
 
@@ -40,7 +41,7 @@ def archive(tmp_path, scratch):
 @pytest.fixture
 def assert_traced(checkpoint, out):
     def check(mar, kind="ipadic"):
-        assert trace(str(mar), out, TraceOptions()).label == "fill_ja:2.1"
+        assert trace(str(mar), out, TraceOptions(precision="fp32")).label == "fill_ja:2.1"
         assert_answers_as(out, checkpoint(kind))
 
     return check
@@ -52,7 +53,7 @@ def beside(weights):
 
 def test_the_name_and_version_are_kept(archive, source, out, checkpoint):
     weights = source / "model.safetensors"
-    trace(str(archive(weights, beside(weights))), out, TraceOptions())
+    trace(str(archive(weights, beside(weights))), out, TraceOptions(precision="fp32"))
     assert (read_manifest(out).label, read_manifest(out).source) == ("fill_ja:2.1", "fill_ja.mar")
     assert_answers_as(out, checkpoint("ipadic"))
 
@@ -66,8 +67,10 @@ def test_flags_replace_a_name_or_version(archive, source, out):
     mar = archive(None, [source], version="2.1 beta")
     assert_refused(mar, out, "version '2.1 beta'.*--version")
     assert_refused(mar, out, "local file", revision="main")
-    assert trace(str(mar), out, TraceOptions(version="3")).label == "fill_ja:3"
-    assert trace(str(mar), out, TraceOptions(name="mine", version="1", replace=True)).label == "mine:1"
+    assert trace(str(mar), out, TraceOptions(precision="fp32", version="3")).label == "fill_ja:3"
+    assert (
+        trace(str(mar), out, TraceOptions(precision="fp32", name="mine", version="1", replace=True)).label == "mine:1"
+    )
 
 
 @pytest.mark.parametrize("name", ["pytorch_model.bin", "best-epoch.pt"])
@@ -85,7 +88,7 @@ def test_the_serialized_file_comes_before_other_weights(archive, source, tmp_pat
 @pytest.mark.parametrize("serialized", ["model.safetensors", "adapter_model.safetensors"])
 def test_an_adapter_is_merged_whichever_file_is_the_serialized_one(archive, source, out, serialized):
     (trained := train(source, lora(r=256, lora_alpha=16))).save_pretrained(source)  # Too big to be a placeholder.
-    trace(str(archive(source / serialized, beside(source / serialized))), out, TraceOptions())
+    trace(str(archive(source / serialized, beside(source / serialized))), out, TraceOptions(precision="fp32"))
     assert_serves(out, trained, source)
 
 
@@ -132,7 +135,10 @@ def test_the_example_handlers_settings_give_what_the_archive_lacks(
 
 
 def test_an_archive_with_no_manifest_is_named_for_its_file(source, tmp_path, out):
-    assert trace(shutil.make_archive(tmp_path / "ja", "gztar", source), out, TraceOptions()).label == "ja:1"
+    assert (
+        trace(shutil.make_archive(tmp_path / "ja", "gztar", source), out, TraceOptions(precision="fp32")).label
+        == "ja:1"
+    )
 
 
 def test_pickled_code_is_never_run(archive, source, tmp_path, out):

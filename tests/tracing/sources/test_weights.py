@@ -20,9 +20,10 @@ from tests.support.checkpoints import edit_json, make_checkpoint
 from tests.support.hub import local_hub
 from tests.support.tracing import PickledCode, assert_answers_as, assert_refused, offline_hub, take_weights
 from tracing.checkpoint import load_config, load_model
+from tracing.options import TraceOptions
 from tracing.sources.locate import located
 from tracing.sources.weights import read_tensors
-from tracing.trace import TraceOptions, trace
+from tracing.trace import trace
 
 both_formats = pytest.mark.parametrize("zipped", [True, False], ids=["zip", "before-torch-1.6"])
 
@@ -97,7 +98,7 @@ def test_lightnings_checkpoint_with_objects_among_its_settings(source, checkpoin
     take_weights(source)
     save_as_lightning(model, source / "last.ckpt", inner=Settings.Inner(), **settings)
     (source / "._last.ckpt").write_bytes(bytes(4096))
-    trace(str(source), out, TraceOptions())
+    trace(str(source), out, TraceOptions(precision="fp32"))
     assert_answers_as(out, checkpoint("ipadic"))
     assert not (tmp_path / "ran").exists()
 

@@ -17,8 +17,9 @@ from model_server.passes import Pass
 from tests.support.checkpoints import SENTENCES
 from tests.support.engine import ask
 from tests.support.reference import expected
+from tracing.options import TraceOptions
 from tracing.targets import calibration, quantize
-from tracing.trace import TraceOptions, trace
+from tracing.trace import trace
 
 TEXTS = [f"{sentence[:6]}[MASK]{sentence[7:40]}" for sentence in SENTENCES]
 
@@ -26,7 +27,7 @@ TEXTS = [f"{sentence[:6]}[MASK]{sentence[7:40]}" for sentence in SENTENCES]
 @pytest.fixture(scope="module")
 def int8(checkpoint, tmp_path_factory):
     out = tmp_path_factory.mktemp("int8")
-    trace(str(checkpoint("bert")), out, TraceOptions(precision="int8"))
+    trace(str(checkpoint("bert")), out, TraceOptions(target="onnx", precision="int8"))
     return out
 
 
@@ -43,7 +44,7 @@ def test_answers_are_close_to_the_pipelines(int8, checkpoint, threads):
 
 @pytest.mark.parametrize("kind", ["albert", "camembert", "deberta-characters", "electra", "modernbert", "rinna"])
 def test_every_family_is_rounded_and_stays_close(checkpoint, tmp_path, kind):
-    figures = trace(str(checkpoint(kind)), tmp_path, TraceOptions(precision="int8")).verification
+    figures = trace(str(checkpoint(kind)), tmp_path, TraceOptions(target="onnx", precision="int8")).verification
     assert (figures.top1_agreement >= 0.95, figures.max_log_error > 1e-3) == (True, True)
     operators = Counter(node.op_type for node in onnx.load(tmp_path / "model.onnx").graph.node)
     assert operators["MatMulIntegerToFloat"] >= 8
@@ -69,7 +70,7 @@ def test_neighbours_do_not_change_a_requests_rounding(int8):
 @pytest.mark.skipif(not shutil.which("valgrind") or platform.machine() != "x86_64", reason="needs valgrind on x86")
 def test_it_passes_its_self_check_on_a_cpu_without_vnni(checkpoint, tmp_path):
     """valgrind presents an AVX2 processor, on which signed weights do overflow. ALBERT's layers share their weights."""
-    trace(str(checkpoint("albert")), tmp_path, TraceOptions(precision="int8"))
+    trace(str(checkpoint("albert")), tmp_path, TraceOptions(target="onnx", precision="int8"))
     script = (
         "import sys, pathlib, numpy, onnxruntime\n"
         "from model_server import model\n"
@@ -86,7 +87,7 @@ def test_it_passes_its_self_check_on_a_cpu_without_vnni(checkpoint, tmp_path):
 def test_a_bundle_below_the_floor_is_not_written(checkpoint, tmp_path, monkeypatch):
     monkeypatch.setattr(quantize, "_round", lambda weight, _: (weight / 64).round().mul(63).char())
     with pytest.raises(TraceError, match=r"first answers \(95% needed\)"):
-        trace(str(checkpoint("bert")), tmp_path / "out", TraceOptions(precision="int8"))
+        trace(str(checkpoint("bert")), tmp_path / "out", TraceOptions(target="onnx", precision="int8"))
     assert list(tmp_path.iterdir()) == []
 
 

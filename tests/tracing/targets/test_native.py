@@ -1,6 +1,5 @@
 """Native bundles of every architecture, through the engine."""
 
-import shutil
 import subprocess
 import sys
 
@@ -9,15 +8,14 @@ import pytest
 
 import anaume
 from anaume.errors import TraceError
-from model_server.backends.native import library
 from model_server.backends.native.calls import Calls
 from tests.support.checkpoints import SENTENCES, make_checkpoint
 from tests.support.forks import both_tiers
 from tests.support.reference import expected, token_scores
+from tracing.options import TraceOptions
 from tracing.targets import native
-from tracing.trace import TraceOptions, trace
+from tracing.trace import trace
 
-pytestmark = pytest.mark.skipif(not shutil.which("cc"), reason="needs a C compiler")
 INT16 = TraceOptions(target="native", precision="int16")
 TEXTS = ["[MASK]", "The capital of [MASK] is [MASK].", "東北大学でﾃﾞｰﾀを[MASK]。", "雨が降る。" * 4 + "[MASK]"]
 
@@ -111,9 +109,3 @@ def test_coarse_rounding_fails_verification(checkpoint, out, monkeypatch):
     monkeypatch.setattr(native, "round_matrix", coarse)
     with pytest.raises(TraceError, match="disagrees with transformers"):
         trace(str(checkpoint("bert")), out, INT16)
-
-
-def test_without_its_kernels_it_says_what_it_needs_before_it_downloads(out, tmp_path, monkeypatch):
-    monkeypatch.setattr(library, "__file__", str(tmp_path / "library.py"))
-    with pytest.raises(anaume.errors.AnaumeError, match="Install a C compiler"):
-        trace("./never/read", out, INT16)

@@ -16,7 +16,8 @@ from tests.support.checkpoints import KINDS, SENTENCES, VARIANTS, edit_json, mak
 from tests.support.engine import ask
 from tests.support.tracing import assert_refused
 from tests.support.vocabularies import split_into_words
-from tracing.trace import TraceOptions, trace
+from tracing.options import TraceOptions
+from tracing.trace import trace
 
 
 def spans(bundle, text):
@@ -76,7 +77,7 @@ def test_a_mask_takes_the_space_before_it_but_not_a_line_break(bundle):
 def test_deberta_keeps_the_byte_fallback_that_transformers_drops(tmp_path, out, monkeypatch):
     monkeypatch.setitem(KINDS, "deberta", KINDS["deberta"]._replace(vocabulary=vocabularies.deberta_with_bytes))
     source = make_checkpoint(tmp_path / "source", "deberta")
-    trace(str(source), out, TraceOptions())
+    trace(str(source), out, TraceOptions(precision="fp32"))
     own = sentencepiece.SentencePieceProcessor(model_file=str(source / "spm.model"))
     assert "<0xF0>" in tokens(out, "𠮷 の 海") == own.encode_as_pieces("𠮷 の 海")
 
@@ -98,7 +99,7 @@ def test_only_a_model_trained_on_split_words_has_a_notice(anaume, bundle, checkp
 
 def test_a_model_that_would_run_jumanpp_itself_takes_split_words(changed, checkpoint, out):
     source = changed("line", word_tokenizer_type="jumanpp", auto_map=..., mecab_kwargs=None)
-    assert "Juman++" in trace(str(source), out, TraceOptions()).notice
+    assert "Juman++" in trace(str(source), out, TraceOptions(precision="fp32")).notice
     with_mecab = transformers.BertJapaneseTokenizer.from_pretrained(checkpoint("line"))
     assert tokens(out, split_into_words(SENTENCES[:1])[0]) == with_mecab.tokenize(SENTENCES[0])
     text = "19, ``a'' 119,"
@@ -109,7 +110,10 @@ def test_a_model_that_would_run_jumanpp_itself_takes_split_words(changed, checkp
 def test_lines_own_code_is_not_run_and_what_only_it_would_do_is_refused(changed, out, tmp_path):
     source = changed("line")
     (source / "distilbert_japanese_tokenizer.py").write_text(f"open({str(tmp_path / 'ran')!r}, 'w')")
-    assert trace(str(source), tmp_path / "traced", TraceOptions()).tokenizer.mecab.subwords == "sentencepiece"
+    assert (
+        trace(str(source), tmp_path / "traced", TraceOptions(precision="fp32")).tokenizer.mecab.subwords
+        == "sentencepiece"
+    )
     assert not (tmp_path / "ran").exists()
     edit_json(source / "tokenizer_config.json", keep_accents=False)
     assert_refused(source, out, "keep_accents=False")
@@ -118,14 +122,14 @@ def test_lines_own_code_is_not_run_and_what_only_it_would_do_is_refused(changed,
 @pytest.mark.parametrize("subwords", ["wordpiece", "character"])
 def test_basic_words_in_lower_case(changed, out, subwords):
     source = changed("deberta-characters", subword_tokenizer_type=subwords, do_lower_case=True)
-    trace(str(source), out, TraceOptions())
+    trace(str(source), out, TraceOptions(precision="fp32"))
     text = "İs Café\u200b「東京」が,ﾃﾞｰﾀ\x1c\u2028A$b"
     assert tokens(out, text) == transformers.BertJapaneseTokenizer.from_pretrained(source).tokenize(text)
 
 
 def test_albert_keeps_voicing_marks_if_its_vocabulary_has_them_and_nothing_says_otherwise(changed, bundle, out):
     steps = []
-    trace(str(changed("albert", keep_accents=...)), out, TraceOptions(), steps.append)
+    trace(str(changed("albert", keep_accents=...)), out, TraceOptions(precision="fp32"), steps.append)
     assert "が" in tokens(out, "雨が") == tokens(bundle("albert"), "雨が")
     assert any("keep_accents" in step for step in steps)
 
