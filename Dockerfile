@@ -92,6 +92,7 @@ CMD ["trace", "--help"]
 
 FROM trace-tools AS bundle
 ARG HARDWARE
+ARG TARGETARCH
 ARG MODEL=tohoku-nlp/bert-base-japanese-whole-word-masking
 ARG CHECKPOINT=""
 ARG TRACE_FLAGS=""

@@ -12,7 +12,7 @@ case $role-$hardware in
     tracer-cpu) extra=trace sdk= ;;
     tracer-inf1) extra=trace-torch sdk='torch-neuron neuron-cc[tensorflow]' ;;
     tracer-inf2) extra=trace-torch sdk='torch-neuronx libneuronxla neuronx-cc nki' ;;
-    model-cpu | sagemaker-cpu) extra=onnx,s3 sdk= ;;
+    model-cpu | sagemaker-cpu) extra=native,onnx,s3 sdk= ;;
     tables-*) extra=parquet,xlsx sdk= ;;
     model-inf1 | sagemaker-inf1) extra=torchscript sdk=torch-neuron ;;
     # The compiler is a dependency of the runtime's packages.

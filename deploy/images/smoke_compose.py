@@ -44,5 +44,7 @@ def check(scratch: Path) -> None:
         request = {"task": "correct", "text": MISREAD}
         corrected = call(port, "POST /invocations", request, {"Authorization": f"Bearer {KEY}"})["text"]
         require(corrected == CORRECTED, f"expected {CORRECTED}, not {corrected}")
-    print(f"{QUESTION} gave {', '.join(answer['labels'])} from {answer['model']}.")
+        (info,) = call(port, "GET /info", headers={"Authorization": f"Bearer {KEY}"})["models"]
+    running = f"{answer['model']}, in {info['precision']} on {info['device']}"
+    print(f"{QUESTION} gave {', '.join(answer['labels'])} from {running}.")
     print(f"{MISREAD} became {corrected}.")

@@ -13,6 +13,11 @@ fi
 
 targets=$HARDWARE
 [ "$HARDWARE" = cpu ] && targets='onnx or native' || set -- --target "$HARDWARE"
+# The tracer chooses for the CPU that it runs on, which need not be the image's. A --target in TRACE_FLAGS still wins.
+case $HARDWARE-${TARGETARCH:-amd64}-$TRACE_FLAGS in
+    cpu-amd64-* | *--precision?int16*) ;;
+    cpu-*) set -- --target onnx ;;
+esac
 anaume trace "$source" --out /bundle "$@" $TRACE_FLAGS
 
 traced=$(python -c 'import json, sys; print(json.load(sys.stdin)["target"])' </bundle/manifest.json)

@@ -1,4 +1,4 @@
-"""The scripts behind the Neuron images and `make push`, with recorders in place of pip, docker and aws."""
+"""The scripts behind the images and `make push`, with recorders in place of the tools that they call."""
 
 import json
 import os
@@ -30,16 +30,48 @@ def run(tmp_path):
     tools, calls = tmp_path / "bin", tmp_path / "calls"
     tools.mkdir()
     calls.touch()
-    for name in ("pip", "python", "docker", "aws"):
+    for name in ("pip", "python", "docker", "aws", "anaume"):
         (tools / name).write_text(f"#!{sys.executable} -S\n{RECORDER}")
         (tools / name).chmod(0o755)
 
-    def run(*command):
-        environment = {"PATH": f"{tools}:{os.defpath}", "CALLS": str(calls)}
+    def run(*command, **variables):
+        environment = {"PATH": f"{tools}:{os.defpath}", "CALLS": str(calls), **variables}
         result = subprocess.run(command, cwd=ROOT, env=environment, capture_output=True, text=True)
         return result, [json.loads(line) for line in calls.read_text().splitlines()]
 
     return run
+
+
+@pytest.fixture
+def installer(tmp_path):
+    for path in (IMAGES / "install.sh", *IMAGES.glob("inf*.txt"), *ROOT.glob("constraints*.txt")):
+        shutil.copy(path, tmp_path)
+    (tmp_path / "indexes.sh").write_text(f"NEURON_INDEX_URL={NEURON} TORCH_INDEX_URL={TORCH}")
+    (tmp_path / "anaume-0-py3-none-any.whl").touch()
+    return tmp_path / "install.sh"
+
+
+@pytest.mark.parametrize("role", ["model", "sagemaker"])
+def test_a_cpu_image_can_run_whichever_bundle_auto_gives(run, installer, role):
+    _, (install,) = run("sh", installer, role, "cpu")
+    assert {"native", "onnx"} <= set(install["command"][-1].partition("[")[2].strip("]").split(","))
+
+
+@pytest.mark.parametrize(
+    ("hardware", "platform", "flags", "added"),
+    [
+        ("cpu", "amd64", "", []),
+        ("cpu", "arm64", "", ["--target", "onnx"]),
+        ("cpu", "arm64", "--precision auto", ["--target", "onnx"]),
+        ("cpu", "arm64", "--precision int8", ["--target", "onnx"]),
+        ("cpu", "arm64", "--precision=int16", []),
+        ("inf2", "amd64", "", ["--target", "inf2"]),
+    ],
+)
+def test_a_bundle_is_traced_for_the_images_platform_and_not_the_builders(run, hardware, platform, flags, added):
+    arguments = {"HARDWARE": hardware, "TARGETARCH": platform, "TRACE_FLAGS": flags}
+    _, calls = run("sh", IMAGES / "trace.sh", MODEL="owner/name", CHECKPOINT="", **arguments)
+    assert calls[0]["command"] == ["anaume", "trace", "owner/name", "--out", "/bundle", *added, *flags.split()]
 
 
 @pytest.mark.parametrize(
@@ -52,13 +84,8 @@ def run(tmp_path):
         ("model", "inf2", {"torch-neuronx", "libneuronxla", "neuronx-cc", "nki"}, "2.9.1"),
     ],
 )
-def test_the_sdk_is_pinned_and_comes_from_its_own_index_alone(run, tmp_path, role, hardware, sdk, torch):
-    for path in (IMAGES / "install.sh", *IMAGES.glob("inf*.txt"), *ROOT.glob("constraints*.txt")):
-        shutil.copy(path, tmp_path)
-    (tmp_path / "indexes.sh").write_text(f"NEURON_INDEX_URL={NEURON} TORCH_INDEX_URL={TORCH}")
-    (tmp_path / "anaume-0-py3-none-any.whl").touch()
-
-    result, calls = run("sh", tmp_path / "install.sh", role, hardware)
+def test_the_sdk_is_pinned_and_comes_from_its_own_index_alone(run, installer, role, hardware, sdk, torch):
+    result, calls = run("sh", installer, role, hardware)
 
     assert result.returncode == 0, result.stderr
     first, tools, second, rest, imported = calls
