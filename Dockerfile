@@ -15,7 +15,7 @@ ARG TORCH_INDEX_URL=https://download.pytorch.org/whl/cpu
 ARG NEURON_INDEX_URL=https://pip.repos.neuron.amazonaws.com
 COPY constraints*.txt deploy/images/install.sh deploy/images/inf*.txt /kit/
 WORKDIR /source
-COPY pyproject.toml hatch_build.py ./
+COPY pyproject.toml ./
 RUN export PIP_INDEX_URL PIP_FIND_LINKS TORCH_INDEX_URL NEURON_INDEX_URL \
  && export -p >/tmp/exported \
  && grep -E '_(INDEX_URL|FIND_LINKS)=' /tmp/exported >/kit/indexes.sh \
@@ -25,11 +25,8 @@ RUN export PIP_INDEX_URL PIP_FIND_LINKS TORCH_INDEX_URL NEURON_INDEX_URL \
  && /opt/build/bin/hatchling build --target wheel --directory /kit
 
 FROM kit AS wheel
-# hadolint ignore=DL3008
-RUN command -v cc \
- || { apt-get update && apt-get install --yes --no-install-recommends gcc libc6-dev && rm -rf /var/lib/apt/lists/*; }
 COPY . .
-RUN REQUIRE_KERNELS=1 /opt/build/bin/hatchling build --target wheel --directory /wheel
+RUN /opt/build/bin/hatchling build --target wheel --directory /wheel
 
 # A build context of this name replaces it with a local checkpoint.
 FROM scratch AS checkpoint
