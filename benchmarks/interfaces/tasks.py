@@ -52,11 +52,12 @@ TASKS = {
 
 
 def requests_for(task: Task, sentences: Sequence[str], joined: int, tokenizer: Tokenizer) -> Iterator[Request]:
-    """Without end. Each text is `joined` sentences from a random place in the corpus."""
+    """Without end. Each text is `joined` random sentences."""
     chooser = random.Random(0)
+    if task is not TASKS["fill"]:  # One long sentence would be all of the work. Short ones make overheads weigh more.
+        sentences = sorted(sentences, key=len)[: 1 + len(sentences) // 2]
     while True:
-        first = chooser.randrange(len(sentences))
-        text = " ".join(sentences[index % len(sentences)] for index in range(first, first + joined))
+        text = " ".join(chooser.choices(sentences, k=joined))
         _, start, end = chooser.choice(tokenizer.split(text))
         yield {"task": task.name, **task.fields(text, start, end), **task.options}
 
