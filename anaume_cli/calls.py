@@ -63,6 +63,8 @@ def score(
     text: Text,
     method: flags.Method = None,
     context: flags.Context = None,
+    prefix: flags.Prefix = None,
+    approximate: flags.Approximate = False,
     top_k: Annotated[int | None, typer.Option(help="Show this many candidates for each token.")] = None,
     model: Model = None,
     url: Url = _LOCAL_URL,
@@ -74,8 +76,11 @@ def score(
     from anaume_cli.answers import print_score
 
     text = _read_standard_input()[1].rstrip("\r\n") if text == "-" else text
+    options = flags.given(
+        method=method, context=context, prefix=prefix, approximate=approximate, top_k=top_k, model=model
+    )
     with anaume.Client(url, api_key=api_key, timeout=timeout) as client:
-        answer = client.score(text, **flags.given(method=method, context=context, top_k=top_k, model=model))
+        answer = client.score(text, **options)
     if as_json:
         _print_json(answer)
     else:
@@ -93,6 +98,8 @@ def rank(
     per_token: flags.PerToken = False,
     method: flags.Method = None,
     context: flags.Context = None,
+    prefix: flags.Prefix = None,
+    approximate: flags.Approximate = False,
     model: Model = None,
     url: Url = _LOCAL_URL,
     api_key: ApiKey = None,
@@ -106,7 +113,14 @@ def rank(
         # An empty line is an empty text, or each later text would get the wrong index and prior.
         texts = [line.rstrip("\r") for line in _read_standard_input()[1].removesuffix("\n").split("\n")]
     options = flags.given(
-        priors=prior or None, weight=weight, per_token=per_token, method=method, context=context, model=model
+        priors=prior or None,
+        weight=weight,
+        per_token=per_token,
+        method=method,
+        context=context,
+        prefix=prefix,
+        approximate=approximate,
+        model=model,
     )
     with anaume.Client(url, api_key=api_key, timeout=timeout) as client:
         answer = client.rank(texts, **options)

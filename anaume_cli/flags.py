@@ -14,6 +14,10 @@ Method = Annotated[
 Context = Annotated[
     int | None, typer.Option(help="Tokens to read on each side of a scored one.", min=1, show_default="all that fit")
 ]
+Prefix = Annotated[str | None, typer.Option(help="Text that the model reads first, and that is not scored.")]
+Approximate = Annotated[
+    bool, typer.Option("--approximate", help="Read several times fewer tokens, for scores that are nearly the same.")
+]
 Weight = Annotated[
     float | None, typer.Option(help="How much the model counts beside the priors.", min=0, show_default="1")
 ]

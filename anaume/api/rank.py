@@ -7,7 +7,7 @@ from pydantic import BaseModel, BeforeValidator, Field, WithJsonSchema, model_va
 
 from anaume import limits
 from anaume.api.requests import Amount, Logarithm, Request, check_characters
-from anaume.api.score import Context, Method
+from anaume.api.score import Context, Method, Prefix
 from anaume.errors import InvalidRequest, LimitExceeded
 
 
@@ -41,6 +41,10 @@ class RankRequest(Request):
     per_token: bool = Field(False, description="Divide each log-probability by its number of tokens first.")
     method: Method = "original"
     context: Context = None
+    prefix: Prefix = None
+    approximate: bool = Field(
+        False, description="Score only where a text differs from the first one. Scores are then relative to that one."
+    )
 
     @property
     def chars(self) -> int:
@@ -66,7 +70,10 @@ Total = Annotated[
 class Ranked(BaseModel):
     index: int = Field(description="Its place in `texts`.")
     text: str
-    log_probability: float = Field(description="As the score task gives it, if the model can read any of the text.")
+    log_probability: float = Field(
+        description="As the score task gives it, if the model can read any of the text. "
+        "With `approximate`, less that of the first text."
+    )
     total: Total = Field(description="The prior, plus `weight` times the log-probability. Null for minus infinity.")
     unknown: bool | None = Field(default=None, description="True if it has characters that the model cannot read.")
 

@@ -1,10 +1,18 @@
 """The score task's request and answer."""
 
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, BeforeValidator, Field
 
-from anaume.api.requests import TextRequest, TopK, not_boolean
+from anaume import limits
+from anaume.api.requests import TextRequest, TopK, check_characters, not_boolean
+
+
+def _checked_prefix(prefix: Any) -> Any:
+    if isinstance(prefix, str):
+        check_characters(prefix, "'prefix'")
+    return prefix
+
 
 Method = Annotated[
     Literal["original", "word-l2r"],
@@ -14,6 +22,11 @@ Context = Annotated[
     Annotated[int, Field(ge=1), BeforeValidator(not_boolean)] | None,
     Field(description="How many tokens are read on each side of a hidden token. By default, all that fit."),
 ]
+Prefix = Annotated[
+    Annotated[str, BeforeValidator(_checked_prefix), Field(json_schema_extra={"maxLength": limits.MAX_TEXT_CHARS})]
+    | None,
+    Field(description="Text that the model reads first, and that is not scored, such as a dialogue's previous turn."),
+]
 
 
 class ScoreRequest(TextRequest):
@@ -22,6 +35,8 @@ class ScoreRequest(TextRequest):
     task: Literal["score"]
     method: Method = "original"
     context: Context = None
+    prefix: Prefix = None
+    approximate: bool = Field(False, description="Hide several distant tokens in each pass, for a linear cost.")
     top_k: TopK | None = Field(None, description="Add this many `candidates` to each token.")
 
 

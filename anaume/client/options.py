@@ -19,6 +19,8 @@ class FillOptions(TypedDict, total=False):
 class _ScoringOptions(TypedDict, total=False):
     method: Literal["original", "word-l2r"]
     context: int | None
+    prefix: str | None
+    approximate: bool
     model: str | None
 
 

@@ -35,6 +35,12 @@ _EXAMPLES = {
     "Whole words": {"text": "日本の首都は[MASK]です。", "whole_word": True},
     "Score a text": {"task": "score", "text": "犬が走る。"},
     "Rank texts": {"task": "rank", "texts": ["太が走る。", "犬が走る。"], "priors": [-0.9, -1.2], "weight": 0.35},
+    "Rank replies, cheaply": {
+        "task": "rank",
+        "prefix": "天気はどう？",
+        "texts": ["今日は飴です。", "今日は雨です。"],
+        "approximate": True,
+    },
     "Correct a text": {"task": "correct", "text": "毎朝コ一ヒーを飲む。"},
     "An array": [{"text": "空は[MASK]。"}, {"text": "Paris is the [MASK] of France."}],
 }

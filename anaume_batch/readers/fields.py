@@ -24,7 +24,17 @@ from anaume_batch.readers.records import Record, TypedCell
 _MISSING = {"", "na", "n/a", "#n/a", "<na>", "nan", "null", "none", "\\n"}
 _MASK = re.compile(r"\[MASK\]|<mask>")
 _BOOLEAN = TypeAdapter(bool)
-_NUMERIC_FIELDS = ("mask_index", "top_k", "context", "weight", "threshold", "joint", "per_token", "whole_word")
+_NUMERIC_FIELDS = (
+    "mask_index",
+    "top_k",
+    "context",
+    "weight",
+    "threshold",
+    "joint",
+    "per_token",
+    "whole_word",
+    "approximate",
+)
 # Any other field is the user's own. A name added to a task here would change what existing jobs make of such a field.
 _TASK_FIELDS = {
     "fill": ("mask_index", "span", "top_k", "targets", "joint"),
@@ -32,6 +42,8 @@ _TASK_FIELDS = {
     "rank": ("priors", "weight", "per_token", "method", "context"),
     "correct": ("confusions", "threshold"),
 }
+# So a later field is read only in a job that has its flag.
+_FLAGGED_FIELDS = {"whole_word": "--whole-word", "approximate": "--approximate", "prefix": "--prefix ''"}
 
 
 def has_mask(text: str) -> bool:
@@ -44,7 +56,7 @@ def count_masks(text: str) -> int:
 
 def option_fields(options: Options) -> tuple[str, ...]:
     """The request fields that a record can set in this job, besides its text and its model."""
-    return _TASK_FIELDS[options.task] + (("whole_word",) if options.whole_word else ())
+    return _TASK_FIELDS[options.task] + tuple(field for field in _FLAGGED_FIELDS if field in options.defaults)
 
 
 def request_fields(names: Iterable[str], text_column: str, options: Options, model_applies: bool) -> dict[str, str]:
@@ -85,6 +97,8 @@ def request_of(record: Record, options: Options) -> dict[str, Any]:
             value = value.value  # Its text may have zeros in front.
         elif field == "model" and not record.model_field_applies:
             value = None if str(value).strip().casefold() in _MISSING else str(value).strip()
+        elif field == "prefix":  # It is text, so "None" and a space at its end count.
+            value = None if value == "" else value
         elif isinstance(value, str) and field not in ("text", "texts", "model"):
             missing = _MISSING - {"none"} if field == "targets" else _MISSING  # "none" is a valid target.
             value = None if value.strip().casefold() in missing else _READERS.get(field, _object)(value.strip())
@@ -96,23 +110,27 @@ def request_of(record: Record, options: Options) -> dict[str, Any]:
     for field in parameters.keys() & request.keys():
         raise InvalidRequest(f"The record has {field!r} both in {names['parameters']!r} and beside it; keep one.")
     request |= parameters
-    if options.whole_word and ("targets" in request or _is_true(request.get("joint"))):
+    if options.whole_word and ("targets" in request or is_true(request.get("joint"))):
         request.setdefault("whole_word", False)  # The record has asked for another kind of fill.
     return {"task": options.task} | options.defaults | request
 
 
 def note_on_missing_flag(records: Iterable[Record], options: Options) -> str | None:
     """A notice for the user, if a record looks like a request that this job does not make."""
+    unread = [name for name in _FLAGGED_FIELDS if name in REQUESTS[options.task].model_fields.keys() - options.defaults]
     for record in records:
         task = record.fields.get("task")
         if isinstance(task, str) and task in REQUESTS and task != options.task:
             return f"The field 'task' is only copied to the output. To {task} the records, pass --task {task}."
-        if options.task == "fill" and not options.whole_word and _is_true(record.fields.get("whole_word")):
-            return "The field 'whole_word' is only copied to the output. To have it read, pass --whole-word."
+        for name in unread:
+            if (bool if name == "prefix" else is_true)(record.fields.get(name)):
+                return (
+                    f"The field {name!r} is only copied to the output. To have it read, pass {_FLAGGED_FIELDS[name]}."
+                )
     return None
 
 
-def _is_true(value: object) -> bool:
+def is_true(value: object) -> bool:
     with suppress(ValidationError):
         return value is not None and _BOOLEAN.validate_python(value)
     return False
@@ -202,6 +220,7 @@ _READERS: dict[str, Callable[[str], object]] = {
     "priors": _priors,
     "weight": _decimal,
     "per_token": _number,
+    "approximate": _number,
     "confusions": _confusions,
     "threshold": _decimal,
 }

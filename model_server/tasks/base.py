@@ -18,7 +18,7 @@ class Task(ABC):
     request_type: ClassVar[type[Request]]
     answer_type: ClassVar[type[BaseModel]]
 
-    advice: ClassVar[str] = ""
+    advice: str = ""
     """If a shorter text costs less: what else makes it cheaper, for the error that says it cannot finish in time."""
 
     tokens: int
@@ -47,7 +47,7 @@ class Task(ABC):
     @staticmethod
     def chars_to_tokenize(request: Mapping[str, Any]) -> int:
         """About how much text `__init__` will tokenize for this request, which is not yet validated."""
-        return len(text) if isinstance(text := request.get("text"), str) else 0
+        return sum(len(text) for name in ("text", "prefix") if isinstance(text := request.get(name), str))
 
     @abstractmethod
     def run(self) -> Generator[list[Pass], Results, BaseModel]:

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from model_server.model import Model
 from model_server.passes import Pass, Results
+from model_server.tasks.differences import common_ends
 from model_server.tasks.scoring import ScoredText, guess, in_steps
 
 # How many tokens are read on each side of a scored token. A fixed number keeps the cost linear in a text's length.
@@ -44,8 +45,7 @@ class Comparison(NamedTuple):
 def compare(model: Model, old_text: str, new_text: str) -> Comparison | None:
     """None if the new spelling cannot be preferred. Both are tokenized, since an edit re-splits its neighbours."""
     old, new = _Spelling(model, old_text), _Spelling(model, new_text)
-    before = _common_length(old.tokens, new.tokens)
-    after = _common_length(old.tokens[before:][::-1], new.tokens[before:][::-1])
+    before, after = common_ends(old.tokens, new.tokens)
     old_range, new_range = range(before, len(old.tokens) - after), range(before, len(new.tokens) - after)
     # One likely token stands for every unknown word, so its score says nothing of the spelling that it hides.
     if not (old_range or new_range) or any(new.tokens[index][1] for index in new_range):
@@ -65,7 +65,7 @@ def gains_above(
     comparisons therefore end after a token or two, with the same outcome as if all had been scored.
     """
     scores = yield from in_steps({_key(each): each for one in comparisons for each in one.old}.items())
-    old = [one.head_start - sum(float(scores[_key(each)].named[0]) for each in one.old) for one in comparisons]
+    old = [one.head_start - sum(float(scores[_key(each)][0].named[0]) for each in one.old) for one in comparisons]
     new = [0.0] * len(comparisons)
 
     def gain(index: int) -> float:
@@ -75,7 +75,7 @@ def gains_above(
     for place in range(max((len(one.new) for one in comparisons), default=0)):
         hopeful = (index for index, one in enumerate(comparisons) if place < len(one.new) and gain(index) > threshold)
         next_scores = yield from in_steps([(index, comparisons[index].new[place]) for index in hopeful])
-        for index, score in next_scores.items():
+        for index, (score,) in next_scores.items():
             new[index] -= float(score.named[0])
     return {index: gain(index) for index in range(len(comparisons)) if gain(index) > threshold}
 
@@ -84,17 +84,13 @@ def _changes_hiragana(old_text: str, new_text: str) -> bool:
     return _HIRAGANA.findall(old_text) != _HIRAGANA.findall(new_text)
 
 
-def _common_length(first: Sequence[object], second: Sequence[object]) -> int:
-    different = (index for index, (one, other) in enumerate(zip(first, second, strict=False)) if one != other)
-    return next(different, min(len(first), len(second)))
-
-
 def _passes(spelling: _Spelling, changed: range) -> list[Pass]:
     """The later changed tokens are hidden too, or they would give each other away and the longer spelling would win."""
     scored, count = spelling.scored, len(spelling.tokens)
     after = range(changed.stop, min(count, changed.stop + NEIGHBOURS))
     before = range(max(0, changed.start - NEIGHBOURS), changed.start)
-    return [*(scored.hiding(index, until=changed.stop) for index in changed), *map(scored.hiding, (*after, *before))]
+    inside = [scored.hiding([index], until=changed.stop) for index in changed]
+    return inside + [scored.hiding([index]) for index in (*after, *before)]
 
 
 def _key(each: Pass) -> tuple[bytes, int, int]:

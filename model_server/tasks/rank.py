@@ -7,8 +7,9 @@ from typing import Any
 from anaume.api.rank import RankAnswer, Ranked, RankRequest
 from model_server.model import Model
 from model_server.passes import Pass, Results
-from model_server.tasks.base import StepwiseTask
-from model_server.tasks.scoring import ScoredText, guess, in_steps
+from model_server.tasks.base import StepwiseTask, Task
+from model_server.tasks.scoring import Prefix, ScoredText, advice_for, guess, read_groups
+from model_server.tasks.variants import Variants
 
 # About how many characters of JSON an entry takes without its text.
 _ENTRY_CHARS = 100
@@ -16,32 +17,35 @@ _ENTRY_CHARS = 100
 
 class RankTask(StepwiseTask):
     request_type, answer_type = RankRequest, RankAnswer
-    advice = "To rank more, set 'context' to a few dozen tokens."
 
     def __init__(self, model: Model, request: RankRequest, as_pipeline: bool) -> None:
-        self._model, self._request = model, request
+        self._model, self._request, prefix = model, request, Prefix.of(model, request.prefix)
         self._texts = {
-            text: ScoredText(model, text, request.method, request.context) for text in dict.fromkeys(request.texts)
+            text: ScoredText(model, text, request.method, request.context, prefix)
+            for text in dict.fromkeys(request.texts)
         }
-        self.tokens = sum(each.tokens_to_read for each in self._texts.values())
-        self.answer_chars = request.chars + _ENTRY_CHARS * len(request.texts)
+        texts = list(self._texts.values())
+        # A sum can be divided by its length only if it has all the tokens.
+        self._variants = Variants(texts, is_whole=request.per_token) if request.approximate else None
+        self._groups = (
+            self._variants.groups
+            if self._variants
+            else {each: each.groups(range(len(each.pieces)), None) for each in texts}
+        )
+        self.tokens = sum(each.tokens_to_read(groups) for each, groups in self._groups.items())
+        self.answer_chars, self.advice = request.chars + _ENTRY_CHARS * len(request.texts), advice_for(request)
 
     @staticmethod
     def chars_to_tokenize(request: Mapping[str, Any]) -> int:
-        texts = request.get("texts")
-        return sum(max(1, len(text)) for text in texts if isinstance(text, str)) if isinstance(texts, list) else 0
+        texts = texts if isinstance(texts := request.get("texts"), list) else []
+        return Task.chars_to_tokenize(request) + sum(max(1, len(text)) for text in texts if isinstance(text, str))
 
     def run(self) -> Generator[list[Pass], Results, RankAnswer]:
-        request, texts = self._request, self._texts.values()
-        scores = yield from in_steps(
-            ((each, index), each.hiding(index)) for each in texts for index in range(len(each.pieces))
-        )
-        sums = {
-            each: math.fsum(each.log_probability(index, scores[each, index]) for index in range(len(each.pieces)))
-            for each in texts
-        }
+        request, scores = self._request, (yield from read_groups(self._groups))
+        read = {text: {index: float(at.named[0]) for index, at in each.items()} for text, each in scores.items()}
+        sums = self._variants.sums(read) if self._variants else {text: _sum(text, each) for text, each in read.items()}
         counted = {each: value / max(1, each.length) if request.per_token else value for each, value in sums.items()}
-        sums, counted = self._unreadable_last(sums), self._unreadable_last(counted)
+        sums, counted = (self._as_reported(self._unreadable_last(each)) for each in (sums, counted))
         ranking = [
             Ranked(
                 index=index,
@@ -58,3 +62,12 @@ class RankTask(StepwiseTask):
         """A text with nothing to read would win by being short. It goes a guess below the worst that can be read."""
         highest = min((value for each, value in values.items() if each.is_readable), default=0) + guess(self._model)
         return {each: value if each.is_readable else min(value, highest) for each, value in values.items()}
+
+    def _as_reported(self, values: Mapping[ScoredText, float]) -> dict[ScoredText, float]:
+        """An approximate sum lacks the tokens that all the texts share, so only its distance from the first counts."""
+        zero = next(iter(values.values())) if self._variants else 0
+        return {each: value - zero for each, value in values.items()}
+
+
+def _sum(text: ScoredText, read: Mapping[int, float]) -> float:
+    return math.fsum(value + text.charge(index) for index, value in read.items())

@@ -10,7 +10,7 @@ from model_server.model import Model
 from model_server.passes import Pass, Results
 from model_server.tasks import beams
 from model_server.tasks.base import StepwiseTask
-from model_server.tasks.scoring import ScoredText, in_steps
+from model_server.tasks.scoring import GAP, Prefix, ScoredText, advice_for, read_groups
 
 # About how many characters of JSON a token and a candidate take.
 _TOKEN_CHARS, _CANDIDATE_CHARS = 80, 70
@@ -20,28 +20,28 @@ _GREATEST_POWER = 709
 
 class ScoreTask(StepwiseTask):
     request_type, answer_type = ScoreRequest, ScoreAnswer
-    advice = "To score more, set 'context' to a few dozen tokens."
 
     def __init__(self, model: Model, request: ScoreRequest, as_pipeline: bool) -> None:
         self._model, self._request = model, request
-        self._text = ScoredText(model, request.text, request.method, request.context)
+        self._text = ScoredText(model, request.text, request.method, request.context, Prefix.of(model, request.prefix))
         if not self._text.is_readable and not any(self._text.unknown_chars):  # Its score would be perfect.
             raise InvalidRequest("'text' has only characters that the model does not read.")
-        self.tokens = self._text.tokens_to_read
-        self.window_part = min(1, self.tokens / len(self._text.pieces) ** 2)
+        self._groups = self._text.groups(range(len(self._text.pieces)), GAP if request.approximate else None)
+        self.tokens, self.advice = self._text.tokens_to_read(self._groups), advice_for(request)
+        if not (request.approximate or request.prefix):  # With either, the cost falls more slowly as the text shrinks.
+            self.window_part = min(1, self.tokens / len(self._text.pieces) ** 2)
         self.answer_chars = len(self._text.pieces) * (_TOKEN_CHARS + (request.top_k or 0) * _CANDIDATE_CHARS)
 
     def run(self) -> Generator[list[Pass], Results, ScoreAnswer]:
-        pieces, top_k = self._text.pieces, self._request.top_k or 0
-        scores = yield from in_steps((index, self._text.hiding(index, top_k)) for index in range(len(pieces)))
-        tokens = [self._token(index, scores.pop(index)) for index in range(len(pieces))]
+        (scores,) = (yield from read_groups({self._text: self._groups}, self._request.top_k or 0)).values()
+        tokens = [self._token(index, scores.pop(index)) for index in range(len(self._text.pieces))]
         total = math.fsum(token.log_probability for token in tokens)
         return ScoreAnswer(
             log_probability=total,
             perplexity=math.exp(min(-total / self._text.length, _GREATEST_POWER)),
             tokens=tokens,
             model=str(self._model.id),
-            truncated=self._text.is_truncated,
+            truncated=self._text.is_truncated(self._groups),
         )
 
     def _token(self, index: int, scores: Scores) -> ScoredToken:
@@ -54,7 +54,7 @@ class ScoreTask(StepwiseTask):
             token=tokenizer.spelling(piece.id),
             start=piece.start,
             end=piece.end,
-            log_probability=self._text.log_probability(index, scores),
+            log_probability=float(scores.named[0]) + self._text.charge(index),
             unknown=bool(self._text.unknown_chars[index]) or None,
             candidates=candidates or None,
         )

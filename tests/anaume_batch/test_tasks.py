@@ -62,6 +62,23 @@ def test_score_takes_options_from_the_record_and_then_the_job(rows, ask):
     assert ("'method'" in bad["error"], "'text'" in number["error"]) == (True, True)
 
 
+def test_prefix_and_approximate_come_from_the_record_and_then_the_job(rows, ask):
+    table = "texts,Prefix,approximate\n" + "".join(f"{'|'.join(PAIR)},{cells}\n" for cells in (",", "None,FALSE"))
+    found = rows({"a.csv": table}, "--task", "rank", "--prefix", "駅の", "--approximate")
+    for row, options in zip(found, [{"prefix": "駅の", "approximate": True}, {"prefix": "None"}], strict=True):
+        expected = ask("rank", texts=PAIR, **options)["ranking"]
+        assert [float(row[f"total_{rank}"]) for rank in (1, 2)] == near([each["total"] for each in expected])
+
+
+def test_a_prefix_is_the_users_own_field_unless_the_job_has_the_flag(batch, ask):
+    record = json.dumps({"text": PAIR[0], "prefix": "駅の"})
+    for flags, prefix in [((), None), (("--prefix", ""), "駅の")]:
+        done = batch("-", "-", "--task", "score", *flags, input=record)
+        expected = ask("score", text=PAIR[0], prefix=prefix)["log_probability"]
+        assert parse_lines(done.stdout)[0]["log_probability"] == near(expected)
+        assert ("To have it read, pass --prefix ''." in done.stderr) == (not flags)
+
+
 def test_sentences_with_no_masks_are_not_taken_for_a_table(batch):
     lines = ["Images, text, and sound.", "Yes, it is.", "text", "Well, no.", "Rain, again."]
     found = parse_lines(batch("-", "-", "--task", "score", input="\n".join(lines)).stdout)
@@ -148,6 +165,7 @@ def test_a_fill_job_only_copies_the_fields_of_other_tasks(batch, ask):
     ("flags", "words"),
     [
         ("--context 3", "--context is for --task score or rank, not fill."),
+        ("--approximate", "--approximate is for --task score or rank, not fill."),
         ("--task correct --top-k 3", "--top-k is for --task fill or score"),
         ("--whole-word --top-k 21", "over the limit of 20"),
         ("--task rank --weight inf", "'weight'"),
@@ -166,6 +184,10 @@ def test_costly_records_are_saved_in_small_parts_that_only_the_same_job_resumes(
     batch(source, output, *flags, env=killed_at_change(tmp_path / "patch", 3), code=-signal.SIGKILL)
     assert len(saved_parts(output)) == 1
     assert "different --method." in batch(source, output, *flags[:2], code=1).stderr
+    assert (
+        "different --prefix and --approximate."
+        in batch(source, output, *flags, "--approximate", "--prefix", "", code=1).stderr
+    )
     assert "--task" in batch(source, output, "--task", "correct", code=1).stderr
     assert "Earlier runs did 6." in batch(source, output, *flags).stderr
     assert [record["input"]["text"] for record in read_lines(output) if record["tokens"]] == texts

@@ -46,6 +46,8 @@ def spellings(service):
             "rank a b --prior -1.5 --prior 0 --weight 0 --per-token",
             {"task": "rank", "texts": ["a", "b"], "priors": [-1.5, 0], "weight": 0, "per_token": True},
         ),
+        ("score a --approximate --prefix b", {"task": "score", "text": "a", "approximate": True, "prefix": "b"}),
+        ("rank a --approximate --prefix b", {"task": "rank", "texts": ["a"], "approximate": True, "prefix": "b"}),
         ("correct a", {"task": "correct", "text": "a"}),
         (
             "correct a --confusion a|b --confusions groups.txt --confusion c|d|e --threshold 0",

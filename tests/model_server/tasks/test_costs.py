@@ -53,6 +53,33 @@ def test_the_stated_cost_is_what_the_model_reads_a_step_at_a_time(model, name, l
     assert max(steps) < STEP_TOKENS + MAX_TOKENS
 
 
+def cost(model, **request):
+    stated, steps = run(model, request)
+    assert stated == sum(steps)
+    return stated
+
+
+@pytest.mark.parametrize("options", [{}, {"context": 5}, {"method": "word-l2r"}, {"prefix": LONG}])
+def test_an_approximate_score_states_a_cost_that_is_lower_and_linear(model, options):
+    once, four_times = (cost(model, task="score", text=LONG * n, approximate=True, **options) for n in (1, 4))
+    assert four_times < 4.2 * once
+    assert once < cost(model, task="score", text=LONG, **options)
+
+
+def test_an_approximate_rank_reads_only_around_the_changes(model):
+    def reads(*texts):
+        return cost(model, task="rank", texts=[LONG, *texts], approximate=True)
+
+    assert reads() == reads(LONG) == 0
+    # A window for the new token, and in both texts for the two beside it. The other end costs as much again.
+    assert (reads(f"雨 {LONG}"), reads(f"雨 {LONG} 雨")) == (5 * MAX_TOKENS, 10 * MAX_TOKENS)
+
+
+def test_a_long_prefix_counts_as_large_work():
+    for request in ({"task": "score", "text": "雨"}, {"task": "rank", "texts": ["雨"]}):
+        assert chars_to_tokenize(request | {"prefix": "海" * 9_999}) == 10_000
+
+
 def test_long_replacements_for_unknown_characters_are_counted(model):
     group = ["😀" * 30, *(sentence[:20] for sentence in SENTENCES[:9])]
     stated, steps = run(model, {"task": "correct", "text": "😀" * 30, "confusions": [group]})
@@ -89,6 +116,7 @@ def test_a_text_too_long_to_score_in_time_is_refused_at_once_with_advice(tiers):
     assert_error(gateway.post({"task": "score", "text": LONG}), 422, "limit_exceeded", "set 'context'")
     assert model.backend.texts_run == 0
     assert gateway.post({"task": "score", "text": LONG, "context": 3}).status_code == 200
+    assert gateway.post({"task": "score", "text": LONG, "approximate": True}).status_code == 200
 
 
 def test_a_long_unknown_word_that_no_edit_can_mend_costs_nothing(bundle):

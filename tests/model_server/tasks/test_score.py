@@ -97,14 +97,12 @@ def test_a_long_unknown_word_has_a_finite_perplexity(bundle):
     assert size < ask(bundle("bert"), score("🙂" * 1_000))["perplexity"] < 2 * size
 
 
-@pytest.mark.parametrize("per_token", [False, True])
+@pytest.mark.parametrize("options", [{}, {"per_token": True}, {"approximate": True, "prefix": "雨 "}])
 @pytest.mark.parametrize("kind", ["bert", "ipadic", "xlm-roberta"])
-def test_a_text_with_nothing_to_read_wins_only_by_its_prior(bundle, kind, per_token):
+def test_a_text_with_nothing_to_read_wins_only_by_its_prior(bundle, kind, options):
     for nothing in ("", " ", "\u200b", "\u200b\ufffd", "🙂", "🙂🙂🙂🙂"):
         texts = [nothing, *SENTENCES[:2]]
-        plain, favoured = ask(
-            bundle(kind), [rank(*texts, per_token=per_token, priors=[prior, 0, 0]) for prior in (0, 1e4)]
-        )
+        plain, favoured = ask(bundle(kind), [rank(*texts, **options, priors=[prior, 0, 0]) for prior in (0, 1e4)])
         *others, last = plain["ranking"]
         assert (last["index"], last["text"], favoured["ranking"][0]["index"]) == (0, nothing, 0)
         assert all(last[field] < each[field] for each in others for field in ("total", "log_probability"))
@@ -164,6 +162,10 @@ def test_a_ranking_is_by_prior_and_weighted_score(service, checkpoint, per_token
         ({"texts": ["雨"]}, "no 'task', but its fields are those of 'rank'"),
         (score("雨", method="l2r"), "'method' should be 'original' or 'word-l2r'"),
         (score("雨", context=0), "'context' should be greater than or equal to 1"),
+        (score("雨", approximate="roughly"), "'approximate' should be a valid boolean"),
+        (score("雨", prefix=["海"]), "'prefix' should be a valid string"),
+        (score("雨", prefix="海" * 50_001), "'prefix' has 50,001 characters"),
+        (rank("雨", prefix="\ud800"), "'prefix' has a lone surrogate"),
         (score("雨", span=[0, 1]), "Unknown field 'span'"),
         ({"task": "rank", "texts": "雨"}, "'texts' must be a list"),
         (score(" "), "'text' is blank"),
