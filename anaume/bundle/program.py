@@ -3,16 +3,20 @@
 A matrix of weights, [outputs, inputs], is stored as two arrays. NAME.codes is [panels, words, PANEL, codes in a word].
 A panel is PANEL outputs side by side, and a word is 32 bits of inputs that follow each other: two int16, or four uint8
 with 128 added. The last panel and the last word are padded with zero weights. NAME.scales is float32 [panels, blocks
-of inputs, PANEL], and says what one unit of the codes is worth. The kernels have the same figures built in.
+of inputs, PANEL], and says what one unit of the codes is worth.
 """
 
 from typing import Literal
 
-from pydantic import BaseModel
+from pydantic import BaseModel, Field
 
 PANEL, BLOCK = 32, 256
-# The greatest Euclidean length of a block's codes, and the largest code. The square of the first is just under 2**31.
-LENGTH, LARGEST = 46_000, 32_767
+# The greatest Euclidean length of a block's codes. Its square is just under 2**31.
+LENGTH = 46_000
+INT16_MAX = 32_767
+# The largest 16-bit codes of a weight and of an input. Their sum fits in 16 bits, as Winograd's inner product needs.
+LARGEST_WEIGHT = 16_383
+LARGEST_INPUT = INT16_MAX - LARGEST_WEIGHT
 # Arrays start at multiples of this, and a table of relative positions ends in this many spare columns.
 ALIGNMENT = 64
 
@@ -58,3 +62,5 @@ class Program(BaseModel):
     steps: list[Step]
     """The last one gives the input of the vocabulary head."""
     head: Head
+    largest_weight: int = Field(INT16_MAX, ge=1, le=INT16_MAX)
+    largest_input: int = Field(INT16_MAX, ge=1, le=INT16_MAX)

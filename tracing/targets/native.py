@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from anaume.bundle.files import PROGRAM_FILE, WEIGHTS_FILE
 from anaume.bundle.manifest import Signature
-from anaume.bundle.program import ALIGNMENT, PANEL, Array, Head, Program, Step
+from anaume.bundle.program import ALIGNMENT, LARGEST_INPUT, LARGEST_WEIGHT, PANEL, Array, Head, Program, Step
 from tracing.architectures.base import Activation, Attention, Encoder
 from tracing.targets.panels import pack_int8, round_matrix
 from tracing.targets.quantize import Input, Int8Linear
@@ -25,7 +25,13 @@ def write_native(encoder: Encoder, folder: Path, int8_layers: dict[str, Int8Line
     with (folder / WEIGHTS_FILE).open("wb") as file:
         encoder.forward(recorder := _Recorder(encoder, file, int8_layers))
     program = Program(
-        heads=encoder.heads, epsilon=encoder.epsilon, arrays=recorder.arrays, steps=recorder.steps, head=recorder.head
+        heads=encoder.heads,
+        epsilon=encoder.epsilon,
+        arrays=recorder.arrays,
+        steps=recorder.steps,
+        head=recorder.head,
+        largest_weight=LARGEST_WEIGHT,
+        largest_input=LARGEST_INPUT,
     )
     (folder / PROGRAM_FILE).write_text(program.model_dump_json())
 

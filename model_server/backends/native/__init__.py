@@ -1,19 +1,23 @@
 """anaume's own runtime, which multiplies in 16-bit or 8-bit integers on the CPU."""
 
+import functools
 import queue
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
 from anaume.bundle.files import PROGRAM_FILE, WEIGHTS_FILE
 from anaume.bundle.manifest import Manifest, Shape
 from anaume.bundle.program import Program
+from anaume.errors import BundleError
 from anaume.settings import EngineSettings
-from model_server.backends.base import Batch, Floats, Scores
-from model_server.backends.native.calls import Calls, empty
-from model_server.backends.native.library import Pool, usable_libraries
-from model_server.backends.native.steps import Steps
+from model_server.backends.base import Batch, Floats, Ints, Scores
+from model_server.backends.native.calls import Calls, Value, zeros
+from model_server.backends.native.instruction_sets import usable_instruction_sets
+from model_server.backends.native.library import load_library
+from model_server.backends.native.plan import Plan
+from model_server.backends.native.team import Team
+from model_server.backends.native.weights import Weights
 
 # The vocabulary is scored for this many masks at a time, to bound the memory of their logits.
 _MASKS_AT_ONCE = 48
@@ -23,64 +27,61 @@ class NativeBackend:
     name = "native"
 
     def __init__(self, folder: Path, manifest: Manifest, settings: EngineSettings) -> None:
-        instruction_set, library = usable_libraries().popitem()
+        instruction_set = usable_instruction_sets()[-1]
         self.device, self.concurrency = f"cpu ({instruction_set})", min(settings.replicas, settings.threads)
-        self.precision = manifest.precision
+        self.precision, self._manifest = manifest.precision, manifest
         self.shapes: list[Shape] = []
-        self._manifest, self._program = manifest, Program.model_validate_json((folder / PROGRAM_FILE).read_bytes())
-        # They are read and not mapped, because writing over a mapped file would change the answers.
-        weights = empty(((folder / WEIGHTS_FILE).stat().st_size,), np.uint8)
-        with (folder / WEIGHTS_FILE).open("rb") as file:
-            file.readinto(weights.data)
-        self._arrays = {
-            name: np.ndarray(each.shape, each.dtype, weights, each.offset)
-            for name, each in self._program.arrays.items()
-        }
-        self._last_use = {earlier: index for index, step in enumerate(self._program.steps) for earlier in step.inputs}
         # Threads that share a batch wait for each other at every step. Under a backlog, two batches take half each.
         self.spare = int(self.concurrency == 1 < settings.threads)
-        self._all_threads = Pool(library, settings.threads) if self.spare else None
-        self._idle: queue.SimpleQueue[Pool] = queue.SimpleQueue()
-        for index in range(batches := self.concurrency + self.spare):
-            self._idle.put(Pool(library, (settings.threads + index) // batches))
+        self._team = Team(load_library(instruction_set), settings.threads)
+        # The last one back is the next one out, so a plan's memory is touched only if batches overlap.
+        self._idle: queue.LifoQueue[tuple[Plan, Floats]] = queue.LifoQueue()
+        try:
+            program = Program.model_validate_json((folder / PROGRAM_FILE).read_bytes())
+            self._weights, self._head = Weights(folder / WEIGHTS_FILE, program, self._team), program.head
+            self._new_plan = functools.partial(Plan, program, manifest, self._weights, self._team)
+            for _ in range(self.concurrency + self.spare):
+                logits = zeros((_MASKS_AT_ONCE, len(self._weights.arrays[self._head.bias])), np.float32)
+                self._idle.put((plan := self._new_plan(settings.batch_tokens), logits))
+            self._note_head(plan.result.floats[:1], logits, np.zeros(0, np.int64), 1)
+        except (LookupError, TypeError, ValueError) as error:
+            self.close()
+            raise BundleError(f"{folder / PROGRAM_FILE} does not fit its weights ({error}). Trace it again.") from None
 
     def run(self, batch: Batch) -> list[Scores]:
-        boundaries, size = np.array(batch.boundaries, np.int64), self._manifest.vocabulary_size
-        if np.diff(boundaries).max() > self._manifest.max_tokens:  # The kernels would read past their tables.
+        boundaries, token_ids, scores = np.array(batch.boundaries, np.int64), batch.token_ids, []
+        # The kernels would read past their tables.
+        if np.diff(boundaries).max() > self._manifest.max_tokens:
             raise ValueError(f"A text has over {self._manifest.max_tokens} tokens.")
+        if not 0 <= token_ids.min() <= token_ids.max() < self._manifest.vocabulary_size:
+            raise ValueError("A token is not in the vocabulary.")
         masked, rows = np.unique([wanted.position for wanted in batch.wanted], return_inverse=True)
-        excluded, scores = np.zeros(size, bool), []
-        excluded[batch.excluded] = True
-        calls = Calls(own := self._idle.get(), self._all_threads)
+        usual, memory = self._idle.get()
         try:
-            steps = Steps(self._program, self._arrays, calls, batch.token_ids, boundaries, masked)
-            hidden = self._forward(steps, calls)[rows]
+            plan = usual if len(token_ids) <= usual.capacity else self._new_plan(len(token_ids))
+            hidden = plan.run(token_ids, boundaries, masked)
             for first in range(0, len(rows), _MASKS_AT_ONCE):
                 some = slice(first, first + _MASKS_AT_ONCE)
-                logits = steps.decode(hidden[some], **self._program.head.model_dump())
-                totals, best = calls.summarize(logits, excluded, max(each.top_k for each in batch.wanted[some]))
+                top_k = max(each.top_k for each in batch.wanted[some])
+                calls, totals, best = self._note_head(hidden[rows[some]], memory, batch.excluded, top_k)
                 calls.run()
-                for wanted, row, total, ids in zip(batch.wanted[some], logits, totals, best, strict=True):
+                for wanted, logits, total, ids in zip(batch.wanted[some], memory, totals, best, strict=False):
                     ids, named = ids[: wanted.top_k], np.asarray(wanted.named, np.int64)
-                    scores.append(Scores(ids, row[ids] - total, row[named] - total))
+                    scores.append(Scores(ids, logits[ids] - total, logits[named] - total))
         finally:
-            self._idle.put(own)
+            self._idle.put((usual, memory))
         return scores
 
     def close(self) -> None:
-        for _ in range(self.concurrency + self.spare):
-            self._idle.get().close()
-        if self._all_threads:
-            self._all_threads.close()
-        del self._arrays, self._idle
+        self._team.close()
+        for name in ("_idle", "_new_plan", "_weights"):
+            vars(self).pop(name, None)
 
-    def _forward(self, steps: Steps, calls: Calls) -> Floats:
-        values: dict[int, Any] = {}
-        for index, step in enumerate(self._program.steps):
-            values[index] = getattr(steps, step.operation)(*(values[each] for each in step.inputs), **step.options)
-            for each in step.inputs:
-                if self._last_use[each] == index and each in values:
-                    calls.release(values.pop(each))
-        calls.run()
-        hidden: Floats = values[index]
-        return hidden
+    def _note_head(self, hidden: Floats, logits: Floats, excluded_ids: Ints, top_k: int) -> tuple[Calls, Floats, Ints]:
+        calls, weights, head = Calls(self._team, len(hidden)), self._weights, self._head
+        excluded = np.zeros(self._manifest.vocabulary_size, bool)
+        excluded[excluded_ids] = True
+        x = calls.quantize(Value(np.array([len(hidden)]), hidden.shape[1], hidden), weights.rounding(head.smoothing))
+        matrix, bias = weights.matrices[head.name], weights.arrays[head.bias]
+        out = calls.linear(x, matrix, bias, head.outputs, into=logits[: len(hidden)])
+        return calls, *calls.summarize(out, excluded, top_k)

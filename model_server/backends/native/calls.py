@@ -1,160 +1,258 @@
-"""Calls the compiled kernels with NumPy arrays.
+"""Notes calls of the kernels, with the arrays that they will read and fill.
 
-The calls are noted first, and then made together without the GIL. If Python took the GIL back after each kernel, it
-would wait up to 5 ms each time for any other thread that is busy.
+The calls are then made together without the GIL, as often as wanted. If Python took the GIL back after each kernel, it
+would wait up to 5 ms each time for any other thread that is busy. The kernels trust their arguments, so every shape is
+checked here.
 """
 
-import ctypes
 import functools
 import math
-import struct
 from collections import defaultdict
-from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from anaume.bundle.program import ALIGNMENT, BLOCK
+from anaume.bundle.program import ALIGNMENT, BLOCK, PANEL
 from model_server.backends.base import Floats, Ints
-from model_server.backends.native.library import Pool
+from model_server.backends.native.operands import (
+    ACTIVATIONS,
+    LANES,
+    QUERIES,
+    Matrix,
+    Rounded,
+    Tables,
+    Texts,
+    Workspace,
+    cells,
+)
+from model_server.backends.native.team import Team
 
-# In the order of their numbers in the kernels.
-ACTIVATIONS = (None, "gelu", "gelu_tanh", "relu", "silu", "tanh")
-# Each kernel's arguments, as `struct` names them: a pointer, an int64 or a double.
-_ARGUMENTS = {
-    "quantize": "6P 2q",
-    "linear": "7P 4q",
-    "norm": "5P 2q d",
-    "combine": "3P 2q",
-    "attention": "11P 6q",
-    "summarize": "4P 3q",
-}
-# The bytes of a `Call` in pool.c.
-_CALL_SIZE = 160
-# An array of no bytes can lie over any other. It is made faster than `ndarray.ctypes`, and refuses one with gaps.
-_Address: Any = ctypes.c_char * 0
-
-
-class Rounded(NamedTuple):
-    """Activations as integers, in the layout that this instruction set multiplies."""
-
-    codes: NDArray[np.int16]
-    scales: Floats
-    starts: NDArray[np.int32] | None
-    """Only those that are rounded to 8 bits have these."""
+# A multiply keeps this many rows in the cache while the weights pass by. Other kernels share out a few rows at a time.
+_CHUNK, _FEW_ROWS = 144, 8
+_BLOCK_PANELS = BLOCK // PANEL
+_NONE = {axes: np.empty((0,) * axes, np.float32) for axes in (1, 2, 3)}
+_NOT_ROUNDED = Rounded(_NONE[3], _NONE[3], _NONE[2], _NONE[2], _NONE[1], _NONE[1], 0)
+Pair = tuple[Floats, Floats]
 
 
-class Matrix(NamedTuple):
-    codes: NDArray[np.int16 | np.uint8]
-    scales: Floats
+class Value(NamedTuple):
+    """Activations, as floats, as integers or both. The arrays may have room for more rows than a run uses."""
+
+    rows: Ints
+    """It holds one number, which may change between runs."""
+    width: int
+    floats: Floats = _NONE[2]
+    rounded: Rounded = _NOT_ROUNDED
 
 
-class Queries(NamedTuple):
-    starts: Ints
-    """Where each text's begin, and then their number."""
-    positions: Ints
-    """Each one's position in its text, in rising order."""
+class Rounding(NamedTuple):
+    largest: int
+    smoothing: Pair | None = None
+    """A shift and a gain for each column. With these, the codes have 8 bits."""
 
 
 class Calls:
-    """Each method that is named for a kernel returns arrays that `run` will fill. Every array must be contiguous."""
+    """Each method that is named for a kernel returns arrays that `run` will fill."""
 
-    def __init__(self, own: Pool, shared: Pool | None = None) -> None:
-        """Nothing else may use `own`. `shared` takes its place whenever no other `Calls` that has it is running."""
-        self._own, self._shared = own, shared
-        self._noted: list[bytes] = []
-        self._kept_alive: list[object] = []
+    def __init__(self, team: Team, capacity: int) -> None:
+        """`capacity` is the most rows that a value has."""
+        self._team, self._capacity = team, capacity
+        self._noted: list[list[int]] = []
+        self._referred: list[object] = []
         self._released: defaultdict[int, list[NDArray[Any]]] = defaultdict(list)
+        self._memory: dict[int, NDArray[Any]] = {}
+        self._workspaces: dict[tuple[int, int, bool], Workspace] = {}
 
     def run(self) -> None:
-        shared = self._shared and self._shared.address
-        failed = self._own.library.make_calls(self._own.address, shared, b"".join(self._noted), len(self._noted))
-        self._noted.clear()
-        self._kept_alive.clear()
-        if failed:
-            raise MemoryError
+        self._team.run(self._table, self._referred)
 
-    def release(self, value: Floats | Rounded) -> None:
+    def release(self, array: NDArray[Any]) -> None:
         """No later call will read it, so a later call may write over it."""
-        for array in value if isinstance(value, Rounded) else [value]:
-            if array is not None:
-                self._released[array.nbytes].append(array)
+        if (memory := self._memory.pop(array.ctypes.data, None)) is not None:
+            self._released[len(memory)].append(memory)
 
-    def quantize(self, x: Floats, smoothing: tuple[Floats, Floats] | None = None) -> Rounded:
-        """To 16 bits. With `smoothing`, which is a shift and a gain for each column, it is to 8 bits."""
-        rows, width = x.shape
-        shape = -(-width // BLOCK), rows
-        starts = self._output(shape, np.int32) if smoothing else None
-        rounded = Rounded(self._output((*shape, BLOCK), np.int16), self._output(shape), starts)
-        self._note("quantize", (*rounded, x, *(smoothing or (None, None))), rows, width)
-        return rounded
-
-    def linear(self, x: Rounded, weights: Matrix, bias: Floats, outputs: int, activation: str | None = None) -> Floats:
-        """`bias` is padded to whole panels, as the weights are."""
-        rows, words = x.scales.shape[1], weights.codes.shape[1]
-        out = self._output((rows, outputs))
-        self._note("linear", (out, *x, *weights, bias), rows, words, outputs, ACTIVATIONS.index(activation))
+    def embed(
+        self, rows: Ints, width: int, token_ids: Ints, words: Matrix, positions: Ints, table: Floats | None
+    ) -> Value:
+        _expect_matrix(words, len(words.words) * PANEL, width, 2)
+        _expect(table, (len(table) if table is not None else 0, width))
+        out, codes = self._value(rows, width), words.words.view(np.int16)
+        self._note("embed", rows, out.floats, token_ids, codes, words.scales, positions, _or_none(table, 2))
         return out
 
-    def norm(self, x: Floats, residual: Floats | None, scale: Floats, shift: Floats, epsilon: float) -> Floats:
-        out = self._output(x.shape)
-        self._note("norm", (out, x, residual, scale, shift), *x.shape, epsilon)
+    def quantize(self, x: Value, rounding: Rounding) -> Value:
+        out = Value(x.rows, x.width, rounded=self._rounded(x.width, rounding))
+        self._note("quantize", x.rows, out.rounded, self._floats(x))
         return out
 
-    def combine(self, x: Floats, y: Floats, *, multiplies: bool) -> Floats:
+    def pair_weights(self, weights: Matrix) -> Matrix:
+        """The same weights, to be multiplied by Winograd's inner product."""
+        _expect(weights.words, (len(weights.words), weights.words.shape[1], PANEL), np.int32)
+        shape = len(weights.words), _parts(2 * weights.words.shape[1], BLOCK), PANEL
+        paired = weights._replace(starts=zeros(shape, np.int32))
+        self._note("pair_weights", np.array([len(weights.words)]), paired)
+        return paired
+
+    def linear(
+        self,
+        x: Value,
+        weights: Matrix,
+        bias: Floats,
+        outputs: int,
+        activation: str | None = None,
+        rounding: Rounding | None = None,
+        into: Floats | None = None,
+    ) -> Value:
+        """`bias` is padded to whole panels, as the weights are. With a `rounding`, the result has no floats."""
+        panels, threads = _parts(outputs, PANEL), self._team.threads
+        _expect(x.rounded.scales, (_parts(x.width, BLOCK), self._capacity))
+        _expect_matrix(weights, outputs, x.width, 4 if len(x.rounded.gain) else 2)
+        _expect(bias, (panels * PANEL,))
+        if rounding:
+            out, group = Value(x.rows, outputs, rounded=self._rounded(outputs, rounding)), _BLOCK_PANELS
+            target = self._array((threads * _CHUNK, BLOCK + PANEL))
+        else:
+            # Several groups of panels for each thread even out their loads.
+            target = self._array((self._capacity, _stride(outputs))) if into is None else into
+            out, group = Value(x.rows, outputs, target[:, :outputs]), min(_BLOCK_PANELS, _parts(panels, 4 * threads))
+        wide = self._array((threads, BLOCK // 2, PANEL), np.int32)
+        arguments = target, out.rounded, x.rounded, weights, bias, outputs, ACTIVATIONS.index(activation), group, wide
+        self._note("linear", x.rows, *arguments, chunk=_CHUNK, groups=_parts(panels, group))
+        for array in (wide, target) if rounding else (wide,):
+            self.release(array)
+        return out
+
+    def norm(
+        self, x: Value, residual: Value | None, weights: Pair, epsilon: float, rounding: Rounding | None = None
+    ) -> Value:
+        out = self._value(x.rows, x.width)._replace(rounded=self._rounded(x.width, rounding))
+        for each in weights:
+            _expect(each, (x.width,))
+        added = self._floats(residual, x) if residual else _NONE[2]
+        self._note("norm", x.rows, out.floats, out.rounded, self._floats(x), added, *weights, float(epsilon))
+        return out
+
+    def combine(self, x: Value, y: Value, *, multiplies: bool) -> Value:
         """Their sum or their product, element by element."""
-        out = self._output(x.shape)
-        self._note("combine", (out, x, y), x.size, multiplies)
+        out = self._value(x.rows, x.width)
+        self._note("combine", x.rows, out.floats, self._floats(x), self._floats(y, x), multiplies)
+        return out
+
+    def gather(self, x: Value, rows: Ints, sources: Ints) -> Value:
+        out = self._value(rows, x.width * sources.shape[1])
+        self._note("gather", rows, out.floats, self._floats(x), sources)
         return out
 
     def attention(
         self,
-        inputs: tuple[Floats, Floats, Floats],
-        queries: Queries,
-        boundaries: Ints,
+        inputs: tuple[Value, Value, Value],
+        count: Ints,
+        texts: Texts,
+        longest: int,
         heads: int,
         window: int | None = None,
-        rotary: tuple[Floats, Floats] | None = None,
-        relative: tuple[Floats, Floats] | None = None,
-    ) -> Floats:
-        """`inputs` are the queries, keys and values."""
-        out, columns = self._output(inputs[0].shape), relative[0].shape[2] if relative else 0
-        arrays = out, *inputs, queries.starts, boundaries, queries.positions
-        tables = *(rotary or (None, None)), *(relative or (None, None))
-        sizes = len(boundaries) - 1, heads, out.shape[1] // heads, -1 if window is None else window
-        self._note("attention", (*arrays, *tables), *sizes, (columns - ALIGNMENT) // 2, columns)
+        rotary: Pair | None = None,
+        relative: Pair | None = None,
+    ) -> Value:
+        """`inputs` are the queries, keys and values of `count` texts, none of which has over `longest` tokens."""
+        (query, key, value), size = inputs, inputs[0].width // heads
+        _expect(key.floats, (self._capacity, heads * size))
+        _expect(query.floats, key.floats.shape)
+        for table in rotary or ():
+            _expect(table, (max(longest, len(table)), size // 2))
+        for table in relative or ():
+            _expect(table, (heads, size, max(2 * longest - 1 + ALIGNMENT, relative[0].shape[-1] if relative else 0)))
+        if window is not None and window < 0:
+            raise ValueError(f"a window cannot be {window}")
+        out, tables = (
+            self._value(query.rows, query.width),
+            Tables(*(rotary or [_NONE[2]] * 2), *(relative or [_NONE[3]] * 2)),
+        )
+        arrays = out.floats, query.floats, key.floats, self._floats(value, key), texts
+        work = self._workspace(size, min(longest, self._capacity), bool(relative))
+        reach = longest if window is None else min(window, longest)
+        self._note("attention", count, *arrays, size, reach, tables, work, chunk=1, groups=heads)
         return out
 
-    def summarize(self, logits: Floats, excluded: NDArray[np.bool_], count: int) -> tuple[Floats, Ints]:
+    def summarize(self, logits: Value, excluded: NDArray[np.bool_], count: int) -> tuple[Floats, Ints]:
         """What to take from each row to get its log-probabilities, and its best columns that are not excluded."""
+        _expect(excluded, (logits.width,), np.bool_)
         count = min(count, len(excluded) - int(np.count_nonzero(excluded)))
-        log_totals, best = np.empty(len(logits), np.float32), np.empty((len(logits), count), np.int64)
-        self._note("summarize", (log_totals, best, logits, excluded), *logits.shape, count)
+        log_totals, best = np.empty(self._capacity, np.float32), np.empty((self._capacity, count), np.int64)
+        self._note("summarize", logits.rows, log_totals, best, self._floats(logits), excluded, chunk=1)
         return log_totals, best
 
-    def _output(self, shape: tuple[int, ...], dtype: type[np.generic] = np.float32) -> NDArray[Any]:
-        released = self._released.get(math.prod(shape) * np.dtype(dtype).itemsize)
-        return np.ndarray(shape, dtype, released.pop()) if released else empty(shape, dtype)
+    @functools.cached_property
+    def _table(self) -> Ints:
+        width = max(map(len, self._noted), default=0)
+        return np.array([call + [0] * (width - len(call)) for call in self._noted], np.int64, ndmin=2)
 
-    def _note(self, kernel: str, arrays: tuple[NDArray[Any] | None, ...], *numbers: float) -> None:
-        addresses = [0 if each is None else _address(each) for each in arrays]
-        self._noted.append(_packer(self._own.library, kernel)(*addresses, *numbers).ljust(_CALL_SIZE, b"\0"))
-        self._kept_alive.append(arrays)
+    def _note(self, kernel: str, rows: Ints, *arguments: object, chunk: int = _FEW_ROWS, groups: int = 1) -> None:
+        address = self._team.library.addresses[kernel]
+        self._noted.append([address, rows.ctypes.data, chunk, groups, 0, 0, *cells(arguments)])
+        self._referred.append((rows, arguments))
+
+    def _floats(self, x: Value, like: Value | None = None) -> Floats:
+        _expect(x.floats, (self._capacity, (like or x).width))
+        return x.floats
+
+    def _value(self, rows: Ints, width: int) -> Value:
+        return Value(rows, width, self._array((self._capacity, _stride(width)))[:, :width])
+
+    def _rounded(self, width: int, rounding: Rounding | None) -> Rounded:
+        if not rounding:
+            return _NOT_ROUNDED
+        for each in rounding.smoothing or ():
+            _expect(each, (width,))
+        shape, (shift, gain) = (_parts(width, BLOCK), self._capacity), rounding.smoothing or (_NONE[1], _NONE[1])
+        codes, starts = self._array((*shape, BLOCK), np.int16), self._array(shape, np.int32)
+        return Rounded(codes, codes.view(np.int8), self._array(shape), starts, shift, gain, rounding.largest)
+
+    def _workspace(self, size: int, tokens: int, is_relative: bool) -> Workspace:
+        """It is never used for anything else, because other data could read as slow denormal numbers."""
+        if (key := (size, tokens, is_relative)) not in self._workspaces:
+            tokens, wide, distances = _stride(tokens + LANES), _stride(size), _stride(2 * tokens) * is_relative
+            shapes = (size, tokens), (tokens, wide), (QUERIES, wide), (QUERIES, tokens), (LANES,), (QUERIES, distances)
+            arrays = (zeros((self._team.threads, *each), np.float32) for each in (*shapes, (tokens, distances)))
+            self._workspaces[key] = Workspace(*arrays)
+        return self._workspaces[key]
+
+    def _array(self, shape: tuple[int, ...], dtype: type[np.generic] = np.float32) -> NDArray[Any]:
+        size = math.prod(shape) * np.dtype(dtype).itemsize
+        memory = self._released[size].pop() if self._released[size] else zeros((size,), np.uint8)
+        self._memory[memory.ctypes.data] = memory
+        return np.ndarray(shape, dtype, memory)
 
 
-@functools.cache
-def _packer(library: ctypes.CDLL, kernel: str) -> Callable[..., bytes]:
-    address = ctypes.cast(library[kernel], ctypes.c_void_p).value
-    return functools.partial(struct.Struct(f"P {_ARGUMENTS[kernel]}").pack, address)
+def as_matrix(codes: NDArray[Any], scales: Floats) -> Matrix:
+    return Matrix(codes.view(np.int32).squeeze(3), scales, _NONE[3])
 
 
-def _address(array: NDArray[Any]) -> int:
-    return ctypes.addressof(_Address.from_buffer(array))
-
-
-def empty(shape: tuple[int, ...], dtype: type[np.generic]) -> NDArray[Any]:
+def zeros(shape: tuple[int, ...], dtype: type[np.generic]) -> NDArray[Any]:
     """An array that starts on a line of the cache, so that no vector straddles two."""
-    size = math.prod(shape) * np.dtype(dtype).itemsize
-    memory = np.empty(size + ALIGNMENT, np.uint8)
-    return np.ndarray(shape, dtype, memory, -_address(memory) % ALIGNMENT)
+    memory = np.zeros(math.prod(shape) * np.dtype(dtype).itemsize + ALIGNMENT, np.uint8)
+    return np.ndarray(shape, dtype, memory, -memory.ctypes.data % ALIGNMENT)
+
+
+def _parts(total: int, size: int) -> int:
+    return -(-total // size)
+
+
+def _stride(width: int) -> int:
+    """An odd number of panels keeps the rows from falling on the same lines of the cache."""
+    return (_parts(width, PANEL) | 1) * PANEL
+
+
+def _or_none(array: Floats | None, axes: int) -> Floats:
+    return _NONE[axes] if array is None else array
+
+
+def _expect(array: NDArray[Any] | None, shape: tuple[int, ...], dtype: type[np.generic] = np.float32) -> None:
+    if array is not None and (array.shape != shape or array.dtype != dtype or min(shape) < 1):
+        raise ValueError(f"it needs {np.dtype(dtype)}{list(shape)}, and has {array.dtype}{list(array.shape)}")
+
+
+def _expect_matrix(weights: Matrix, outputs: int, inputs: int, in_word: int) -> None:
+    _expect(weights.words, (_parts(outputs, PANEL), _parts(inputs, in_word), PANEL), np.int32)
+    _expect(weights.scales, (_parts(outputs, PANEL), _parts(inputs, BLOCK), PANEL))

@@ -1,29 +1,21 @@
-"""The int16 kernels against NumPy, with each instruction set that this machine has."""
+"""The kernels against NumPy, with bounds checks on, for each instruction set that this machine has."""
 
 import math
-import os
-import shutil
-import subprocess
-import sys
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
-from pathlib import Path
 
 import numpy as np
 import pytest
 
-import hatch_build
-from anaume.bundle.program import ALIGNMENT, BLOCK, PANEL
-from anaume.errors import AnaumeError
-from model_server.backends.native.calls import ACTIVATIONS, Calls, Matrix, Queries, Rounded
-from model_server.backends.native.library import Pool, usable_libraries
+from anaume.bundle.program import ALIGNMENT, BLOCK, INT16_MAX, LARGEST_INPUT, LARGEST_WEIGHT, PANEL
+from model_server.backends.native.calls import Calls, Rounding, Value, as_matrix
+from model_server.backends.native.instruction_sets import usable_instruction_sets
+from model_server.backends.native.library import load_library
+from model_server.backends.native.operands import ACTIVATIONS, Texts
+from model_server.backends.native.team import Team
 from tracing.targets.panels import pack_int8, round_matrix
 
-SANITIZED = os.getenv("SANITIZED_KERNELS")
-try:
-    LIBRARIES = {path.stem: path for path in Path(SANITIZED).iterdir()} if SANITIZED else usable_libraries()
-except AnaumeError as error:
-    pytest.skip(str(error), allow_module_level=True)
+INT16 = Rounding(LARGEST_INPUT)
 ACTIVATED = {
     None: lambda x: x,
     "gelu": lambda x: x * (1 + np.vectorize(math.erf)(x / math.sqrt(2))) / 2,
@@ -34,25 +26,9 @@ ACTIVATED = {
 }
 
 
-class Kernels:
-    """Runs each call at once."""
-
-    def __init__(self, library, threads):
-        self.library, self.pool = library, Pool(library, threads)
-        self.close = self.pool.close
-
-    def __getattr__(self, name):
-        def call(*arguments, **options):
-            result = getattr(calls := Calls(self.pool), name)(*arguments, **options)
-            calls.run()
-            return result
-
-        return call
-
-
-@pytest.fixture(params=LIBRARIES)
-def kernels(request):
-    with closing(Kernels(LIBRARIES[request.param], threads=3)) as opened:
+@pytest.fixture(params=usable_instruction_sets())
+def team(request):
+    with closing(Team(load_library(request.param, checks_bounds=True), threads=3)) as opened:
         yield opened
 
 
@@ -62,9 +38,30 @@ def normal():
     return lambda *shape: generator.standard_normal(shape, np.float32)
 
 
-def linear(kernels, x, weight, bias=0, activation=None):
-    padded = np.pad(np.zeros(len(weight), np.float32) + bias, (0, -len(weight) % PANEL))
-    return kernels.linear(kernels.quantize(x), Matrix(*round_matrix(weight)), padded, len(weight), activation)
+def value(x):
+    return Value(np.array([len(x)]), x.shape[1], x)
+
+
+def run(team, kernel, x, *arguments, **options):
+    out = getattr(calls := Calls(team, len(x)), kernel)(value(x), *arguments, **options)
+    calls.run()
+    return out
+
+
+def multiply(team, x, matrix, bias, rounding=INT16, winograd=False, activation=None, out_rounding=None):
+    calls, padded = Calls(team, len(x)), np.pad(bias, (0, -len(bias) % PANEL))
+    matrix = calls.pair_weights(as_matrix(*matrix)) if winograd else as_matrix(*matrix)
+    out = calls.linear(calls.quantize(value(x), rounding), matrix, padded, len(bias), activation, out_rounding)
+    calls.run()
+    return out
+
+
+def linear(team, x, weight, bias=0, activation=None):
+    """Both ways to multiply must give the same."""
+    arguments = team, x, round_matrix(weight), np.zeros(len(weight), np.float32) + bias
+    plain, paired = (multiply(*arguments, winograd=each, activation=activation).floats for each in (False, True))
+    assert np.array_equal(plain, paired, equal_nan=True)
+    return plain
 
 
 def assert_near_product(found, x, weight):
@@ -73,55 +70,88 @@ def assert_near_product(found, x, weight):
     assert (np.abs(found - x @ weight.T) <= 1e-4 * lengths).all()
 
 
-def test_odd_shapes_multiply_as_numpy_does(kernels, normal):
+def test_odd_shapes_multiply_as_numpy_does(team, normal):
     shapes = [(rows, 37, 33) for rows in range(1, 27)] + [(145, 257, 1), (300, 1, 70), (5, 1153, 400), (2, 512, 31)]
     for rows, width, outputs in shapes:
         x, weight, bias = normal(rows, width), normal(outputs, width), normal(outputs)
-        assert_near_product(linear(kernels, x, weight), x, weight)
-        assert linear(kernels, x, weight, bias) == pytest.approx(linear(kernels, x, weight) + bias, abs=1e-4)
+        assert_near_product(linear(team, x, weight), x, weight)
+        assert linear(team, x, weight, bias) == pytest.approx(linear(team, x, weight) + bias, abs=1e-4)
 
 
-def test_no_sum_overflows_however_the_values_line_up(kernels, normal):
+def test_no_sum_overflows_however_the_values_line_up(team, normal):
     x = np.vstack(
         [np.ones(600), -np.ones(600), np.eye(600)[:2], np.eye(600)[:2].sum(0), np.sign(normal(600)), normal(3, 600)]
     )
     x = x.astype(np.float32)
     for size, weight_size in [(1, 1), (1e-25, 1e20), (3e37, 1e-9)]:
-        assert_near_product(linear(kernels, x * size, x * weight_size), x * size, x * weight_size)
+        assert_near_product(linear(team, x * size, x * weight_size), x * size, x * weight_size)
 
 
-def test_zeros_give_the_bias_and_nan_spoils_only_its_own_row(kernels, normal):
+def test_zeros_give_the_bias_and_nan_spoils_only_its_own_row(team, normal):
     x, weight, bias = normal(6, 300), normal(5, 300), normal(5)
-    alone = linear(kernels, x[5:], weight, bias)
+    alone = linear(team, x[5:], weight, bias)
     x[0], x[1], x[2, 299], x[3, 0], x[4, 7] = 0, 1e-42, np.nan, np.inf, -np.inf
-    out = linear(kernels, x, weight, bias)
+    out = linear(team, x, weight, bias)
     assert ((out[:2] == bias).all(), (out[5:] == alone).all()) == (True, True)
-    assert all(np.isnan(linear(kernels, x, weight, bias, each)[2:5]).all() for each in ACTIVATIONS)
-    assert not linear(kernels, x[5:], 0 * weight).any()
+    assert all(np.isnan(linear(team, x, weight, bias, each)[2:5]).all() for each in ACTIVATIONS)
+    assert not linear(team, x[5:], 0 * weight).any()
 
 
-def test_every_instruction_set_gives_the_same_integers(normal):
-    x, weight, outcomes = normal(29, 700) ** 5, normal(45, 700), set()
-    for library in LIBRARIES.values():
-        with closing(Kernels(library, 1)) as kernels:
-            codes, scales, _ = kernels.quantize(x)
+def test_the_largest_codes_still_fit_winograds_sums(team):
+    x, weight = np.zeros((2, 12, BLOCK), np.float32)
+    x[:, 0], weight[:, BLOCK // 2] = (signs := np.tile([1, -1], 6)), signs
+    x[:, BLOCK // 2] = weight[:, 0] = 0.5
+    codes = run(team, "quantize", x, INT16).rounded.codes
+    assert int(codes.max()) + int(round_matrix(weight)[0].max()) == LARGEST_INPUT + LARGEST_WEIGHT == INT16_MAX
+    assert_near_product(linear(team, x, weight), x, weight)
+
+
+@pytest.mark.parametrize("largest", [LARGEST_INPUT, INT16_MAX])
+def test_every_instruction_set_gives_the_same_integers(normal, largest):
+    x, (weight_codes, weight_scales), outcomes = normal(29, 700) ** 5, round_matrix(normal(45, BLOCK)), set()
+    for name in usable_instruction_sets():
+        with closing(Team(load_library(name, checks_bounds=True), 1)) as team:
+            rounded = run(team, "quantize", x, Rounding(largest)).rounded
             # With scales of 1, the output is one block's sums, as near as a float holds them.
-            block = Rounded(codes[:1], np.ones_like(scales[:1]), None)
-            weight_codes, weight_scales = round_matrix(weight[:, :BLOCK])
-            sums = kernels.linear(block, Matrix(weight_codes, np.ones_like(weight_scales)), np.zeros(64, "f"), 45)
-        exact = codes[0].astype(np.int64) @ weight_codes.transpose(0, 2, 1, 3).reshape(64, BLOCK)[:45].T
-        assert (sums == exact.astype(np.float32)).all()
-        outcomes.add((codes.tobytes(), scales.tobytes()))
+            block = rounded._replace(scales=np.ones_like(rounded.scales[:1]))
+            calls, matrix = Calls(team, 29), as_matrix(weight_codes, np.ones_like(weight_scales))
+            sums = calls.linear(Value(np.array([29]), BLOCK, rounded=block), matrix, np.zeros(64, "f"), 45)
+            calls.run()
+        exact = rounded.codes[0].astype(np.int64) @ weight_codes.transpose(0, 2, 1, 3).reshape(64, BLOCK)[:45].T
+        assert ((sums.floats == exact.astype(np.float32)).all(), rounded.codes.max()) == (True, largest)
+        outcomes.add((rounded.codes.tobytes(), rounded.scales.tobytes()))
     assert len(outcomes) == 1
 
 
+@pytest.mark.parametrize("bits", [8, 16])
+@pytest.mark.parametrize(("rows", "width"), [(1, 5), (150, 600)])
+def test_rounding_within_a_step_equals_rounding_after_it(team, normal, bits, rows, width):
+    x, rounding = normal(rows, width), Rounding(LARGEST_INPUT, tuple(normal(2, width)) if bits == 8 else None)
+    arguments = team, x, round_matrix(normal(width, width)), normal(width)
+    normed = run(team, "norm", x, None, tuple(normal(2, width)), 1e-5, rounding)
+    for floats, within in [
+        (normed.floats, normed.rounded),
+        (multiply(*arguments, activation="gelu").floats, multiply(*arguments, INT16, False, "gelu", rounding).rounded),
+    ]:
+        after = run(team, "quantize", floats, rounding).rounded
+        assert all(np.array_equal(*pair) for pair in zip(within[:4], after[:4], strict=True))
+
+
+def test_the_bounds_checks_are_on(team, normal):
+    x = normal(4, 20)
+    for sources in ([0, 1, 2, 4], [10**9, 0, 0, 0]):
+        with pytest.raises(IndexError):
+            run(team, "gather", x, np.array([4]), np.array(sources)[:, None])
+    gathered = run(team, "gather", x, np.array([2]), np.array([[3, -1], [0, 0]])).floats[:2]
+    assert gathered.tolist() == [[*x[3], *[0] * 20], [*x[0], *x[0]]]
+
+
 @pytest.mark.parametrize(("rows", "width", "outputs"), [(1, 1, 1), (13, 37, 33), (150, 515, 70)])
-def test_8_bits_multiply_exactly_even_at_their_largest(kernels, normal, rows, width, outputs):
+def test_8_bits_multiply_exactly_even_at_their_largest(team, normal, rows, width, outputs):
     x, shift, gain, scales = normal(rows + 3, width), normal(width), normal(width), normal(outputs)
     codes = np.clip(normal(outputs, width) * 60, -127, 127).astype(np.int8)
     codes[0], x[0], x[-2], x[-1, -1] = 127, shift + 1 / gain, shift, np.nan
-    padded = np.zeros(outputs + PANEL, np.float32)
-    found = kernels.linear(kernels.quantize(x, (shift, gain)), Matrix(*pack_int8(codes, scales)), padded, outputs)
+    found = multiply(team, x, pack_int8(codes, scales), np.zeros(outputs, "f"), Rounding(0, (shift, gain))).floats
     expected = 0
     for first in range(0, width, BLOCK):
         block = ((x - shift) * gain)[:-2, first : first + BLOCK]
@@ -132,30 +162,31 @@ def test_8_bits_multiply_exactly_even_at_their_largest(kernels, normal, rows, wi
 
 
 @pytest.mark.parametrize("activation", ACTIVATIONS)
-def test_activations(kernels, activation):
+def test_activations(team, activation):
     values = np.array([*np.linspace(-12, 12, 999), 0, 1e-30, 100, -100, 1e12, -1e12], np.float32)
-    found = linear(kernels, np.zeros((1, 2), np.float32), np.zeros((len(values), 2), np.float32), values, activation)
+    found = linear(team, np.zeros((1, 2), np.float32), np.zeros((len(values), 2), np.float32), values, activation)
     assert found[0] == pytest.approx(ACTIVATED[activation](values.astype(float)), abs=1e-6, rel=1e-6)
 
 
 @pytest.mark.parametrize(("rows", "width"), [(1, 1), (9, 37), (17, 768)])
-def test_norm(kernels, normal, rows, width):
+def test_norm(team, normal, rows, width):
     x, residual, scale, shift = normal(rows, width) + 100, normal(rows, width), normal(width), normal(width)
     x[0] = 0
     for added in (None, residual):
         whole = x.astype(float) + (0 if added is None else added)
         expected = (whole - whole.mean(1, keepdims=True)) / np.sqrt(whole.var(1, keepdims=True) + 1e-5) * scale + shift
-        assert kernels.norm(x, added, scale, shift, 1e-5) == pytest.approx(expected, abs=2e-4)
+        found = run(team, "norm", x, None if added is None else value(added), (scale, shift), 1e-5).floats
+        assert found == pytest.approx(expected, abs=2e-4)
 
 
 @pytest.mark.parametrize("shape", [(1, 1), (45, 769)])
-def test_sums_and_products(kernels, normal, shape):
+def test_sums_and_products(team, normal, shape):
     x, y = normal(2, *shape)
-    assert (kernels.combine(x, y, multiplies=False) == x + y).all()
-    assert (kernels.combine(x, y, multiplies=True) == x * y).all()
+    assert (run(team, "combine", x, value(y), multiplies=False).floats == x + y).all()
+    assert (run(team, "combine", x, value(y), multiplies=True).floats == x * y).all()
 
 
-def attend(query, key, value, window, rotary, relative):
+def attend(query, key, values, window, rotary, relative):
     """One text's, with each array as [heads, tokens, head size]."""
     places = np.arange(query.shape[1])
     distances = places - places[:, None]
@@ -170,111 +201,66 @@ def attend(query, key, value, window, rotary, relative):
         scores += np.einsum("hjd,hdij->hij", key, relative[1][:, :, middle - distances])
     scores[:, abs(distances) > (len(places) if window is None else window)] = -np.inf
     shares = np.exp(scores - scores.max(2, keepdims=True))
-    return shares / shares.sum(2, keepdims=True) @ value
+    return shares / shares.sum(2, keepdims=True) @ values
 
 
 @pytest.mark.parametrize(
     ("size", "window", "tables", "spread"),
     [(64, None, "", 1), (7, None, "", 20), (6, 3, "rotary", 1), (34, 40, "rotary", 1), (9, None, "relative", 1)],
 )
-def test_attention_stays_within_each_text(kernels, normal, size, window, tables, spread):
+def test_attention_stays_within_each_text(team, normal, size, window, tables, spread):
     heads, boundaries = 3, np.cumsum([0, 1, 33, 2, 101, 5])
-    query, key, value = normal(3, boundaries[-1], heads * size)
+    query, key, values = normal(3, boundaries[-1], heads * size)
     query *= spread
     rotary = tuple(normal(2, 101, size // 2)) if tables == "rotary" else None
     relative = tuple(normal(2, heads, size, 201 + ALIGNMENT)) if tables == "relative" else None
-    by_head = (x.astype(float).reshape(-1, heads, size).transpose(1, 0, 2) for x in (query, key, value))
+    by_head = (x.astype(float).reshape(-1, heads, size).transpose(1, 0, 2) for x in (query, key, values))
     texts = zip(*(np.split(x, boundaries[1:-1], 1) for x in by_head), strict=True)
     expected = np.concatenate([attend(*text, window, rotary, relative) for text in texts], 1)
     expected = expected.transpose(1, 0, 2).reshape(query.shape)
     positions = np.concatenate([np.arange(length) for length in np.diff(boundaries)])
+
+    def found(asked):
+        calls, texts = Calls(team, len(key)), Texts(boundaries, np.searchsorted(asked, boundaries), positions[asked])
+        inputs = tuple(map(value, (np.resize(query[asked], query.shape), key, values)))
+        out = calls.attention(inputs, np.array([5]), texts, 101, heads, window, rotary, relative)
+        calls.run()
+        return out.floats[: len(asked)]
+
     for asked in (np.arange(len(query)), np.array([0, 36, 37, 80, 100, 136, 141])):
-        queries = Queries(np.searchsorted(asked, boundaries), positions[asked])
-        found = kernels.attention((query[asked], key, value), queries, boundaries, heads, window, rotary, relative)
-        assert found == pytest.approx(expected[asked], abs=1e-4)
+        assert found(asked) == pytest.approx(expected[asked], abs=1e-4)
     key[35] = np.nan
-    found = kernels.attention(
-        (query, key, value), Queries(boundaries, positions), boundaries, heads, window, rotary, relative
-    )
-    assert np.isnan(found).any(1).nonzero()[0].tolist() == [34, 35]
+    assert np.isnan(found(np.arange(len(query)))).any(1).nonzero()[0].tolist() == [34, 35]
 
 
 @pytest.mark.parametrize(("width", "count"), [(1, 1), (130, 0), (130, 999), (5001, 7)])
-def test_the_head_finds_the_best_and_the_total(kernels, normal, width, count):
+def test_the_head_finds_the_best_and_the_total(team, normal, width, count):
     logits, excluded = np.round(normal(5, width) * 30), np.arange(width) % 9 == 2
     logits[0], logits[1], logits[4, width // 2] = 0, np.sort(logits[1]) + 1e4, np.nan
-    totals, best = kernels.summarize(logits, excluded, count)
+    totals, best = run(team, "summarize", logits, excluded, count)
     assert totals[:4] == pytest.approx(np.logaddexp.reduce(logits[:4].astype(float), 1), rel=1e-6, abs=1e-6)
     order = np.argsort(np.where(excluded, np.inf, -logits[:4]), 1, kind="stable")
     assert best[:4].tolist() == order[:, : min(count, (~excluded).sum())].tolist()
     assert (np.isnan(totals[4]), set(best[4]) <= set(range(width))) == (True, True)
 
 
-def test_pools_side_by_side_that_share_a_larger_one_each_give_what_one_thread_does(kernels, normal):
-    inputs, weights, bias = normal(3, 40, 64), Matrix(*round_matrix(normal(64, 64) / 8)), normal(64)
-    expected = []
-    for x in inputs:
-        for _ in range(10):
-            x = kernels.linear(kernels.quantize(x), weights, bias, 64)
-        expected.append({x.tobytes()})
+def test_runs_that_overlap_each_give_what_one_thread_does(team, normal):
+    inputs, weights, bias = normal(4, 40, 64), as_matrix(*round_matrix(normal(64, 64) / 8)), normal(64)
 
-    def through_ten_layers(x, own):
-        calls, x = Calls(own, kernels.pool), x.copy()
+    def through_ten_layers(x, team):
+        calls, x, outcomes = Calls(team, len(x)), value(x), set()
         for _ in range(10):
-            rounded = calls.quantize(x)
-            calls.release(x)
+            rounded = calls.quantize(x, INT16)
+            calls.release(x.floats)
             x = calls.linear(rounded, weights, bias, 64)
-            calls.release(rounded)
-        calls.run()
-        return x.tobytes()
+            calls.release(rounded.rounded.codes)
+        for _ in range(50):
+            calls.run()
+            outcomes.add(x.floats.tobytes())
+        return outcomes
 
-    def repeat(x, threads):
-        with closing(Pool(kernels.library, threads)) as own:
-            return {through_ten_layers(x, own) for _ in range(20)}
-
+    with closing(Team(team.library, 1)) as alone:
+        expected = [through_ten_layers(x, alone) for x in inputs]
     with ThreadPoolExecutor() as executor:
-        assert [*executor.map(repeat, inputs, [1, 2, 9])] == expected
-
-
-@pytest.mark.skipif(bool(SANITIZED) or not shutil.which("gcc"), reason="needs gcc")
-@pytest.mark.parametrize(
-    ("checks", "runtime", "tests"),
-    [("address,undefined,float-cast-overflow", "libasan.so", "test"), ("thread", "libtsan.so", "pools")],
-)
-def test_under_sanitizers(tmp_path, monkeypatch, checks, runtime, tests):
-    monkeypatch.setenv("CC", "gcc")
-    for name in LIBRARIES if tests == "test" else ["portable"]:
-        hatch_build.compile_kernels(
-            name, tmp_path / f"{name}.so", ["-O1", f"-fsanitize={checks}", "-fno-sanitize-recover=all"]
-        )
-    preload = subprocess.check_output(["gcc", f"-print-file-name={runtime}"], text=True).strip()
-    env = {"LD_PRELOAD": preload, "ASAN_OPTIONS": "detect_leaks=0", "SANITIZED_KERNELS": str(tmp_path)}
-    env |= {"PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1", "OPENBLAS_NUM_THREADS": "1"}
-    # ThreadSanitizer cannot start with as many random bits in addresses as newer kernels have.
-    command = [
-        *["setarch", "-R"] * (checks == "thread"),
-        sys.executable,
-        "-m",
-        "pytest",
-        "-qs",
-        "--noconftest",
-        __file__,
-        "-k",
-        tests,
-    ]
-    result = subprocess.run(command, env=os.environ | env, capture_output=True, text=True)
-    assert (result.returncode, " passed" in result.stdout) == (0, True), result.stdout + result.stderr
-
-
-@pytest.mark.skipif(bool(SANITIZED), reason="tests no kernel")
-def test_kernels_that_are_missing_or_out_of_date_are_noticed(tmp_path, monkeypatch, caplog):
-    assert (usable_libraries(), caplog.text) == (LIBRARIES, "")
-    for name in ("slow", "stale"):
-        (tmp_path / name).mkdir()
-        shutil.copy(LIBRARIES["portable"], tmp_path / name)
-    monkeypatch.setattr(f"{Pool.__module__}.__file__", str(tmp_path / "slow/library.py"))
-    assert ([*usable_libraries()], "are missing" in caplog.text) == (["portable"], len(LIBRARIES) > 1)
-    monkeypatch.setattr(f"{Pool.__module__}.__file__", str(tmp_path / "stale/library.py"))
-    monkeypatch.setattr(f"{Pool.__module__}._SOURCES", tmp_path)
-    with pytest.raises(AnaumeError, match="compiled from other sources"):
-        usable_libraries()
+        assert [*executor.map(through_ten_layers, inputs, [team] * 4)] == expected
+    assert [*map(len, expected)] == [1] * 4
