@@ -27,6 +27,7 @@ RUN export PIP_INDEX_URL PIP_FIND_LINKS TORCH_INDEX_URL NEURON_INDEX_URL \
 FROM kit AS wheel
 COPY . .
 RUN /opt/build/bin/hatchling build --target wheel --directory /wheel
+COPY deploy/images/install_wheel.sh /wheel/
 
 # A build context of this name replaces it with a local checkpoint.
 FROM scratch AS checkpoint
@@ -53,8 +54,7 @@ ENTRYPOINT ["anaume"]
 
 FROM base AS gateway
 RUN --mount=type=bind,from=kit,source=/kit,target=/kit sh /kit/install.sh gateway cpu
-RUN --mount=type=bind,from=wheel,source=/wheel,target=/wheel \
-    pip install --no-cache-dir --no-index --no-deps --force-reinstall /wheel/*.whl
+RUN --mount=type=bind,from=wheel,source=/wheel,target=/wheel sh /wheel/install_wheel.sh
 USER 10001:10001
 ENV PORT=8080
 EXPOSE 8080
@@ -67,8 +67,7 @@ CMD ["gateway"]
 FROM base AS sagemaker
 ARG HARDWARE
 RUN --mount=type=bind,from=kit,source=/kit,target=/kit sh /kit/install.sh sagemaker "$HARDWARE"
-RUN --mount=type=bind,from=wheel,source=/wheel,target=/wheel \
-    pip install --no-cache-dir --no-index --no-deps --force-reinstall /wheel/*.whl
+RUN --mount=type=bind,from=wheel,source=/wheel,target=/wheel sh /wheel/install_wheel.sh
 LABEL com.amazonaws.sagemaker.capabilities.accept-bind-to-port=true \
       com.amazonaws.sagemaker.capabilities.multi-models=true
 EXPOSE 8080
@@ -80,8 +79,7 @@ CMD ["serve"]
 FROM base AS trace-tools
 ARG HARDWARE
 RUN --mount=type=bind,from=kit,source=/kit,target=/kit sh /kit/install.sh tracer "$HARDWARE"
-RUN --mount=type=bind,from=wheel,source=/wheel,target=/wheel \
-    pip install --no-cache-dir --no-index --no-deps --force-reinstall /wheel/*.whl
+RUN --mount=type=bind,from=wheel,source=/wheel,target=/wheel sh /wheel/install_wheel.sh
 
 FROM trace-tools AS tracer
 USER 10001:10001
@@ -107,7 +105,7 @@ COPY --from=bundle /bundle /opt/ml/model
 RUN --mount=type=bind,from=kit,source=/kit,target=/kit \
     --mount=type=bind,from=wheel,source=/wheel,target=/wheel \
     sh /kit/install.sh dictionary "$HARDWARE" \
- && pip install --no-cache-dir --no-index --no-deps --force-reinstall /wheel/*.whl
+ && sh /wheel/install_wheel.sh
 
 # The model image as root: a SageMaker Processing job's folders belong to root, and a job cannot choose its user.
 FROM model-files AS processing

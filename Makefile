@@ -5,11 +5,7 @@ BIN := $(VENV)/bin
 INSTALLED := $(VENV)/.installed
 RUNNABLE := $(VENV)/.runnable
 PYTEST := $(BIN)/pytest --numprocesses=2 --dist=loadfile --no-loadscope-reorder
-NATIVE := model_server/backends/native
-INSTALLED_FROM := pyproject.toml constraints.txt hatch_build.py $(wildcard $(NATIVE)/kernels/*)
-# Installing compiles the kernels, so install again once there is a compiler.
-INSTALLED_FROM += $(if $(wildcard $(NATIVE)/*.so),,$(if $(shell command -v $(CC)),kernels))
-.PHONY: kernels
+INSTALLED_FROM := pyproject.toml constraints.txt
 
 .DEFAULT_GOAL := help
 .PHONY: help install run test test-all collect test-py310 lint format chaos bench agreement homophones tasks soak fairness pins clean

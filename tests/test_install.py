@@ -1,11 +1,9 @@
 """The wheel, installed outside the checkout."""
 
 import os
-import shutil
 import site
 import subprocess
 import sys
-import zipfile
 from pathlib import Path
 
 import pytest
@@ -22,7 +20,7 @@ def installed(tmp_path_factory):
     subprocess.run([sys.executable, "-m", "build", "--no-isolation", "--outdir", folder, ROOT], check=True)
     subprocess.run([sys.executable, "-m", "venv", "--without-pip", folder / "env"], check=True)
     pip = [sys.executable, "-m", "pip", "--python", folder / "env/bin/python"]
-    subprocess.run([*pip, "install", "--no-deps", "--no-index", *folder.glob("*.whl")], check=True)
+    subprocess.run([*pip, "install", "--no-deps", "--no-index", *folder.glob("*-py3-none-any.whl")], check=True)
     # A plain path lends this environment's libraries, but not its link to the checkout.
     (next(folder.glob("env/lib/*/site-packages")) / "libraries.pth").write_text(site.getsitepackages()[0])
     return folder / "env/bin/anaume"
@@ -31,22 +29,11 @@ def installed(tmp_path_factory):
 def test_it_traces_and_serves(installed, checkpoint, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     (tmp_path / "model_server.py").write_text("raise SystemExit('the working folder was imported')")
-    precision = "int16" if shutil.which("cc") else "fp32"
+    monkeypatch.setenv("CC", "no-such-compiler")
     port = free_port()
-    with started(
-        [
-            installed,
-            "serve",
-            checkpoint("ipadic"),
-            "--precision",
-            precision,
-            "--port",
-            port,
-            "--model-port",
-            free_port(),
-        ],
-        port,
-    ) as service:
+    command = [installed, "serve", checkpoint("ipadic"), "--precision", "int16"]
+    with started([*command, "--port", port, "--model-port", free_port()], port) as service:
+        assert service.client.get("/info").json()["models"][0]["backend"] == "native"
         assert len(service.client.post("/invocations", json={"text": "雨が[MASK]"}).json()["labels"]) == 5
         assert service.status("/ui/app.js") == 200
 
@@ -67,10 +54,3 @@ def test_a_missing_extra_is_named(installed, bundle, tmp_path, missing, command,
     result = subprocess.run([installed, *arguments], env=env, capture_output=True, text=True, timeout=120)
     assert result.returncode == 1
     assert f"pip install 'anaume[{extra}]'" in result.stderr
-
-
-def test_without_a_compiler_the_wheel_is_built_without_kernels(tmp_path):
-    command = [sys.executable, "-m", "build", "--no-isolation", "--outdir", tmp_path, ROOT]
-    subprocess.run(command, env=os.environ | {"CC": "no-such-compiler"}, check=True)
-    (wheel,) = tmp_path.glob("*-py3-none-any.whl")
-    assert not [name for name in zipfile.ZipFile(wheel).namelist() if name.endswith(".so")]

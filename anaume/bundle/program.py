@@ -56,7 +56,7 @@ class Head(BaseModel):
 
 
 class Program(BaseModel):
-    heads: int
+    heads: int = Field(ge=1)
     epsilon: float
     arrays: dict[str, Array]
     steps: list[Step]

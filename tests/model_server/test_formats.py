@@ -1,6 +1,5 @@
 """Bundles written by earlier releases. Add one for each new format version, and never trace one again."""
 
-import shutil
 from pathlib import Path
 
 import pytest
@@ -17,8 +16,6 @@ def test_every_version_has_a_sample():
 
 @pytest.mark.parametrize("folder", STORED, ids=lambda folder: folder.name)
 def test_it_still_passes_its_self_check_and_answers(folder):
-    if "native" in folder.name and not shutil.which("cc"):
-        pytest.skip("needs a C compiler")
     (answer,) = ask(folder, [{"text": "雨が[MASK]"}])
     assert (answer["model"], len(answer["labels"])) == ("stored:1", 5)
 

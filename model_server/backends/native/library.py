@@ -80,6 +80,12 @@ def machine_code(instruction_set: str, checks_bounds: bool = False) -> bytes:
     return code
 
 
+def compile_for_every_cpu() -> None:
+    """For an image, which may run on any of them."""
+    for each in INSTRUCTION_SETS if IS_X86 else ["plain"]:
+        machine_code(each)
+
+
 def _compile(instruction_set: str, checks_bounds: bool) -> bytes:
     log.info("Compiling the %s kernels, which takes some seconds the first time", instruction_set)
     # Without the last feature, LLVM splits VNNI instructions in two to shorten a chain that is not the limit here.
@@ -98,8 +104,3 @@ def _compile(instruction_set: str, checks_bounds: bool) -> bytes:
         cause = result.stderr.decode(errors="replace").strip() or f"The compiler's exit status was {result.returncode}."
         raise AnaumeError(f"The {instruction_set} kernels did not compile. An fp32 bundle does not need them.\n{cause}")
     return result.stdout
-
-
-if __name__ == "__main__":  # An image runs this while it is built.
-    for each in INSTRUCTION_SETS if IS_X86 else ["plain"]:
-        machine_code(each)

@@ -58,7 +58,7 @@ class Plan:
             try:
                 if index not in values:
                     values |= self._note_step(steps, index, [values[each] for each in step.inputs], readers[index])
-            except (ArithmeticError, LookupError, TypeError, ValueError) as error:
+            except (AttributeError, LookupError, TypeError, ValueError) as error:
                 raise ValueError(f"step {index}, {step.operation}: {error!r}") from None
             for each in {each for each in step.inputs if readers[each][-1] == index}:
                 for array in (values[each].floats, *values[each].rounded[:4]):
@@ -107,10 +107,10 @@ class Plan:
         sources = self._taps.setdefault(reach, np.zeros((self.capacity, 2 * reach + 1), np.int64))
         return self._calls.gather(x, self._tokens, sources)
 
-    def _attention(self, *inputs: Value, **how: Any) -> Value:
+    def _attention(self, *inputs: Any, **how: Any) -> Value:
         return self._attend(Texts(self._boundaries, self._boundaries, self._positions), *inputs, **how)
 
-    def _masked_attention(self, *inputs: Value, **how: Any) -> Value:
+    def _masked_attention(self, *inputs: Any, **how: Any) -> Value:
         return self._attend(Texts(self._boundaries, self._masked_boundaries, self._masked_positions), *inputs, **how)
 
     def _attend(

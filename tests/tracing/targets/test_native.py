@@ -1,14 +1,20 @@
 """Native bundles of every architecture, through the engine."""
 
+import json
+import shutil
 import subprocess
 import sys
+from pathlib import Path
 
 import numpy as np
 import pytest
 
 import anaume
-from anaume.errors import TraceError
-from model_server.backends.native.calls import Calls
+from anaume.bundle.manifest import read_manifest
+from anaume.errors import BundleError, TraceError
+from anaume.settings import EngineSettings
+from model_server.backends import load_backend
+from model_server.backends.native.plan import Plan
 from tests.support.checkpoints import SENTENCES, make_checkpoint
 from tests.support.forks import both_tiers
 from tests.support.reference import expected, token_scores
@@ -60,22 +66,18 @@ def test_batches_that_share_the_threads_answer_as_one_alone_does(checkpoint, out
     monkeypatch.setenv("ANAUME_CACHE_SIZE", "0")
     trace(str(checkpoint("bert")), out, INT16)
     texts = [f"{sentence[:cut]}[MASK]{sentence[cut:30]}" for sentence in SENTENCES for cut in range(8)]
-    busy, side_by_side, begin, run = {}, [], Calls.__init__, Calls.run
+    busy, side_by_side, run = set(), [], Plan.run
 
-    def noting_pool(self, own, shared=None):
-        begin(self, own, shared)
-        self.pool = own
-
-    def watched(self):
-        assert busy.setdefault(self.pool, self) is self, "two batches are on one pool"
+    def watched(self, *batch):
+        assert self not in busy, "two batches are in one plan"
+        busy.add(self)
         side_by_side.append(len(busy))
         try:
-            run(self)
+            return run(self, *batch)
         finally:
-            del busy[self.pool]
+            busy.remove(self)
 
-    monkeypatch.setattr(Calls, "__init__", noting_pool)
-    monkeypatch.setattr(Calls, "run", watched)
+    monkeypatch.setattr(Plan, "run", watched)
     with anaume.load(out, threads=3) as model:
         assert [*map(best_scores, model.fill_many(texts))] == [best_scores(model.fill(text)) for text in texts]
     assert max(side_by_side) == 2
@@ -95,7 +97,7 @@ def test_every_task_through_both_tiers_with_replicas_and_the_file_overwritten(ch
         best = max(texts, key=lambda text: sum(token_scores(checkpoint("bert"), text)))
         assert client.rank(texts).ranking[0].text == best
         assert len({each.text for each in client.correct_many(texts, confusions=[["海", "山"]], threshold=0)}) == 1
-    script = "import anaume, sys; anaume.load(sys.argv[1]); print({'torch', 'onnxruntime'} & set(sys.modules))"
+    script = "import anaume, sys; anaume.load(sys.argv[1]); print({'numba', 'onnxruntime', 'torch'} & set(sys.modules))"
     trace(str(checkpoint("bert")), out / "again", INT16)
     assert subprocess.check_output([sys.executable, "-c", script, out / "again"]) == b"set()\n"
 
@@ -109,3 +111,28 @@ def test_coarse_rounding_fails_verification(checkpoint, out, monkeypatch):
     monkeypatch.setattr(native, "round_matrix", coarse)
     with pytest.raises(TraceError, match="disagrees with transformers"):
         trace(str(checkpoint("bert")), out, INT16)
+
+
+def step(program, operation):
+    return next(each for each in program["steps"] if each["operation"] == operation)
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        lambda program: step(program, "linear")["options"].update(outputs=4096),
+        lambda program: step(program, "embed")["options"].update(width=4096),
+        lambda program: step(program, "attention").update(inputs=[0, 1, 2]),
+        lambda program: step(program, "norm").update(inputs=[999]),
+        lambda program: program["arrays"]["positions"]["shape"].__setitem__(0, 3),
+        lambda program: program["arrays"]["words.codes"].update(offset=10**9),
+        lambda program: program["head"].update(outputs=10**6),
+        lambda program: program.update(heads=7),
+    ],
+)
+def test_a_program_that_does_not_fit_its_weights_is_refused(tmp_path, change):
+    folder = shutil.copytree(Path(__file__).parents[2] / "model_server/formats/2-native-int16", tmp_path / "bundle")
+    change(program := json.loads((folder / "program.json").read_text()))
+    (folder / "program.json").write_text(json.dumps(program))
+    with pytest.raises(BundleError, match="does not fit its weights"):
+        load_backend(folder, read_manifest(folder), EngineSettings())

@@ -33,7 +33,7 @@ class Method(IntEnum):
 
 
 class Tile(NamedTuple):
-    """One block of some rows, times that block of TILE_COLUMNS outputs. The fields are addresses, strides and counts."""
+    """One block of some rows, times that block of TILE_COLUMNS outputs. Most fields are addresses."""
 
     out: int
     out_stride: int

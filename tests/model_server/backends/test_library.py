@@ -1,0 +1,52 @@
+"""Keeping compiled kernels. The compiler itself is replaced here, and test_kernels.py runs the real one."""
+
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from anaume.errors import AnaumeError
+from model_server.backends.native import library
+
+
+@pytest.fixture
+def source(tmp_path, monkeypatch):
+    """A copy of the kernels' folder, with nothing compiled."""
+    ignored = shutil.ignore_patterns("__pycache__")
+    folder = shutil.copytree(Path(library.__file__).parent, tmp_path / "a/b/native", ignore=ignored)
+    monkeypatch.setattr(library, "_HERE", folder)
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
+    return folder
+
+
+@pytest.fixture
+def counting(monkeypatch):
+    """Each compilation gives its own number as the code."""
+    numbers = iter(b"123456789")
+    monkeypatch.setattr(subprocess, "run", lambda *_, **__: subprocess.CompletedProcess([], 0, bytes([next(numbers)])))
+
+
+def test_it_compiles_again_only_for_another_cpu_a_changed_source_or_a_damaged_file(source, counting):
+    assert [library.machine_code(name) for name in ("avx2", "plain", "avx2")] == [b"1", b"2", b"1"]
+    next(source.glob("kernels/__pycache__/avx2-*")).write_bytes(b"cut short")
+    assert [library.machine_code("avx2") for _ in range(2)] == [b"3", b"3"]
+    (source / "kernels/rows.py").write_text("")
+    assert library.machine_code("avx2") == b"4"
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="other systems have their caches elsewhere")
+def test_it_uses_the_users_cache_if_it_must_and_works_with_nowhere_to_write(source, counting, tmp_path):
+    (source / "kernels/__pycache__").touch()  # Unlike a folder's permissions, this stops root too.
+    assert [library.machine_code("avx2") for _ in range(2)] == [b"1", b"1"]
+    shutil.rmtree(tmp_path / "cache")
+    (tmp_path / "cache").touch()
+    assert [library.machine_code("avx2") for _ in range(2)] == [b"2", b"3"]
+
+
+def test_a_compiler_that_fails_is_reported_with_its_cause(source, tmp_path, monkeypatch):
+    (tmp_path / "numba.py").write_text("raise ImportError('Numba needs another NumPy')")
+    monkeypatch.syspath_prepend(tmp_path)
+    with pytest.raises(AnaumeError, match=r"(?s)did not compile.*another NumPy"):
+        library.machine_code("plain")
