@@ -132,7 +132,8 @@ def step(program, operation):
 )
 def test_a_program_that_does_not_fit_its_weights_is_refused(tmp_path, change):
     folder = shutil.copytree(Path(__file__).parents[2] / "model_server/formats/2-native-int16", tmp_path / "bundle")
+    manifest = read_manifest(folder)
     change(program := json.loads((folder / "program.json").read_text()))
     (folder / "program.json").write_text(json.dumps(program))
     with pytest.raises(BundleError, match="does not fit its weights"):
-        load_backend(folder, read_manifest(folder), EngineSettings())
+        load_backend(folder, manifest, EngineSettings())
