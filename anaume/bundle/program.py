@@ -15,7 +15,8 @@ PANEL, BLOCK = 32, 256
 LENGTH = 46_000
 INT16_MAX = 32_767
 # The largest 16-bit codes of a weight and of an input. Their sum fits in 16 bits, as Winograd's inner product needs.
-LARGEST_WEIGHT = 16_383
+# Inputs get the larger part because they have more outliers.
+LARGEST_WEIGHT = 12_287
 LARGEST_INPUT = INT16_MAX - LARGEST_WEIGHT
 # Arrays start at multiples of this, and a table of relative positions ends in this many spare columns.
 ALIGNMENT = 64

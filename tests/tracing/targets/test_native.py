@@ -124,7 +124,7 @@ def step(program, operation):
         lambda program: step(program, "embed")["options"].update(width=4096),
         lambda program: step(program, "attention").update(inputs=[0, 1, 2]),
         lambda program: step(program, "norm").update(inputs=[999]),
-        lambda program: program["arrays"]["positions"]["shape"].__setitem__(0, 3),
+        lambda program: program["arrays"]["embedding_norm.weight"].update(shape=[3]),
         lambda program: program["arrays"]["words.codes"].update(offset=10**9),
         lambda program: program["head"].update(outputs=10**6),
         lambda program: program.update(heads=7),
