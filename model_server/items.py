@@ -57,7 +57,7 @@ class Item:
         except (InvalidRequest, UnknownModel) as error:
             if not self._keeps_error:
                 raise error if self._index is None else type(error)(f"Array item {self._index}: {error}") from None
-            self.outcome = error.with_traceback(None)
+            self.outcome = type(error)(str(error))  # Without the frames that it and its causes hold.
 
 
 def unanswered(items: Iterable[Item]) -> list[Item]:

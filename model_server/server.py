@@ -1,7 +1,6 @@
 """The model server's process."""
 
 import asyncio
-import gc
 import logging
 import os
 import signal
@@ -16,6 +15,7 @@ from anaume.bundle.manifest import MANIFEST_FILE
 from anaume.bundle.store import Store
 from anaume.cpus import usable_memory
 from anaume.errors import BundleError
+from anaume.http.collector import settle_collector
 from anaume.http.connection import Connection
 from anaume.http.listen import MODEL_SERVER_KEEP_ALIVE, address, bind, copies_of, drain_options, raise_descriptor_limit
 from anaume.logs import configure_logging
@@ -121,7 +121,7 @@ def _serve(
         **drain_options(settings.drain_timeout),
     )
     on_start()
-    gc.freeze()  # These objects live as long as the process, so the garbage collector can skip them.
+    settle_collector()
     # uvicorn raises the signal again after its drain, which would turn a clean stop into a failure.
     for stop in _STOP_SIGNALS:
         signal.signal(stop, lambda *_: None)

@@ -1,14 +1,17 @@
 """Bodies as people send them, through both tiers."""
 
+import gc
 import gzip
 import json
 import socket
+import tracemalloc
 from contextlib import ExitStack
 
 import pytest
 
 from anaume.limits import MAX_BODY_BYTES
 from tests.support.forks import both_tiers
+from tests.support.gated import gated_tiers
 from tests.support.reference import assert_error
 from tests.support.services import wait_until
 
@@ -119,3 +122,26 @@ def test_answers_that_nobody_reads_are_bounded_and_give_way(bundle):
         peers = {each.raddr for process in service.family() for each in process.net_connections()}
         # Each answer has 14 MB, of which the kernel takes up to 4. So 192 MiB hold 20 of them at most.
         assert 0 < len(readers & peers) <= 21
+
+
+@pytest.mark.parametrize(
+    ("content_type", "fields"),
+    [("application/json", '"text": 1'), ("application/json", '"inputs": "a"'), ("application/jsonl", '"text": "a"')],
+)
+def test_a_refused_body_is_freed_without_the_garbage_collector(bundle, content_type, fields):
+    body, count = f"{{{fields}{' ' * 200_000}}}".encode(), 20
+    with gated_tiers(bundle("bert")) as (_, gateway), ExitStack() as restored:
+
+        def refused():
+            return gateway.client.post(
+                "/invocations?model_name=x", content=body, headers={"content-type": content_type}
+            )
+
+        assert refused().status_code == 404
+        gc.disable()
+        restored.callback(gc.enable)
+        tracemalloc.start()
+        restored.callback(tracemalloc.stop)
+        for _ in range(count):
+            refused()
+        assert tracemalloc.get_traced_memory()[0] < count * len(body) / 2

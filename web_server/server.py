@@ -1,6 +1,5 @@
 """The gateway's processes: Gunicorn, with uvicorn workers."""
 
-import gc
 import itertools
 import logging
 import os
@@ -18,6 +17,7 @@ from uvicorn_worker import UvicornWorker
 
 from anaume.errors import AnaumeError
 from anaume.http.app import traces_wanted
+from anaume.http.collector import settle_collector
 from anaume.http.connection import Connection
 from anaume.http.listen import address, bind, copies_of, drain_options, raise_descriptor_limit
 from anaume.logs import configure_logging
@@ -86,7 +86,7 @@ class _Gateway(BaseApplication):  # type: ignore[misc]
 
     def load(self) -> FastAPI:
         app = create_app(self._settings, metrics_folder=self._scratch)
-        gc.freeze()
+        settle_collector()
         return app
 
 

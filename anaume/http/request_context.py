@@ -70,6 +70,7 @@ class RequestContext:
             if status:
                 raise
             response = response_in_dialect(scope, _as_api_error(error))
+            error.__traceback__ = None  # Its frames hold the body, and may hold the error in a cycle.
             if isinstance(error, Overloaded) and not self._is_gateway:
                 response.headers[BACKLOG_HEADER] = f"{error.backlog_seconds:.3f}"
             await response(scope, receive, send_with_id)
