@@ -5,10 +5,12 @@ import logging
 import sys
 from contextvars import ContextVar
 from datetime import datetime, timezone
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from anaume.callers import UNNAMED, current_caller
-from anaume.settings import TierSettings
+
+if TYPE_CHECKING:  # The client imports this module, and starts sooner without the settings' library.
+    from anaume.settings import TierSettings
 
 request_id: ContextVar[str] = ContextVar("request_id", default="")
 
@@ -39,7 +41,7 @@ class _Formatter(logging.Formatter):
         return f"{line}{details}\n{trace}".rstrip()
 
 
-def configure_logging(tier: str, settings: TierSettings) -> None:
+def configure_logging(tier: str, settings: "TierSettings") -> None:
     as_json = settings.log_format == "json" or (settings.log_format == "auto" and not sys.stderr.isatty())
     handler = logging.StreamHandler()
     handler.setFormatter(_Formatter(tier, as_json))

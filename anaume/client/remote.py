@@ -136,7 +136,8 @@ def _http_options(url: str, api_key: str | None) -> dict[str, Any]:
     if re.search(r"[\x00-\x1f\x7f\ud800-\udfff]", key):  # The HTTP library's own error would show the key.
         raise ServiceError("The API key has a line break or another character that cannot be sent.")
     return {
-        "base_url": _base_url(url),
+        "base_url": (base := _base_url(url)),
+        "verify": base.scheme == "https",  # Plain HTTP has no use for the certificates, which are slow to load.
         "headers": {"authorization": f"Bearer {key}".encode()} if api_key else {},
         "timeout": None,
         "limits": httpx.Limits(max_connections=_CONNECTIONS),
