@@ -15,7 +15,7 @@ _SIZE_CODES = {"limit_exceeded", "body_too_large", "unreadable_body", "overloade
 # A chunk's size is in estimated tokens. It grows until a call takes about this long, whatever the model and hardware.
 _CALL_SECONDS = 2
 _FIRST_SIZE, _LARGEST_SIZE = 4_096, limits.MAX_REQUEST_TOKENS // 4
-_PASS_TOKENS, _APPROXIMATE_PASSES = 512, 8
+_PASS_TOKENS, _APPROXIMATE_PASSES = 512, 12
 
 
 def estimated_tokens(request: object) -> int:

@@ -10,7 +10,7 @@ from anaume_batch.readers.records import Record
 # These figures decide where parts end, so a saved job resumes only while they stay the same.
 _BYTES_PER_TOKEN = 3
 _SCORE_WINDOW, _CORRECT_WINDOW, _WORD_WINDOW = 512, 64, 64
-_PASSES_PER_WORD, _APPROXIMATE_PASSES = 64, 8
+_PASSES_PER_WORD, _APPROXIMATE_PASSES = 64, 12
 
 
 def is_costly(options: Options) -> bool:

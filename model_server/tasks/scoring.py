@@ -3,7 +3,7 @@
 import math
 from collections import deque
 from collections.abc import Generator, Iterable, Sequence
-from itertools import accumulate, chain
+from itertools import accumulate, chain, islice
 from typing import NamedTuple, TypeVar
 
 import numpy as np
@@ -22,8 +22,8 @@ K = TypeVar("K")
 Group = Sequence[int]
 """The tokens that one pass hides and scores, as rising indices into a text's `pieces`."""
 
-# When `approximate` hides several tokens in one pass, this many stay in sight between each and the next.
-GAP = 7
+# When `approximate` hides several tokens in one pass, about this many stay in sight between each and the next.
+GAP = 11
 # In a text that is longer than the model's window, a group spans at most this much of it. The rest is context.
 _SPAN_OF_WINDOW = 3 / 4
 
@@ -94,16 +94,13 @@ class ScoredText:
         return self.unknown_chars[index] * self._guess
 
     def groups(self, indices: Iterable[int], gap: int | None) -> list[Group]:
-        """Rising indices share a pass if `gap` tokens stay in sight between them. With no `gap`, each has its own."""
+        """Rising indices share a pass if about `gap` tokens stay in sight between them. With None, each has its own."""
         if gap is None:
             return [(index,) for index in indices]
         groups: list[list[int]] = []
         waiting: deque[list[int]] = deque()
         for index in indices:
-            group = None
-            while group is None and waiting and self._word_ends[waiting[0][-1]] + gap <= index:
-                group = oldest if self._can_join(oldest := waiting.popleft(), index) else None
-            if group is None:
+            if (group := self._take(waiting, index, gap)) is None:
                 groups.append(group := [])
             group.append(index)
             waiting.append(group)
@@ -125,6 +122,21 @@ class ScoredText:
             end = max(until, self._word_ends[index])
             ids[shift + index : min(shift + end, 1 + len(window))] = self._spec.mask_id
         return Pass(ids, [shift + index for index in group], top_k, [self.pieces[index].id for index in group])
+
+    def _take(self, waiting: deque[list[int]], index: int, gap: int) -> list[int] | None:
+        """Takes out the group that this token joins, if any. The one that has waited longest is first."""
+        while waiting and not self._can_join(waiting[0], index):
+            waiting.popleft()
+        if not waiting or self._word_ends[waiting[0][-1]] + gap > index:
+            return None
+        # A rare word is likely only while its other occurrence is in sight, which is worth a slightly narrower gap.
+        slack, token = gap // 4, self.pieces[index].id
+        for place, group in enumerate(islice(waiting, 1 + slack)):
+            is_free = self._word_ends[group[-1]] + gap - slack <= index and self._can_join(group, index)
+            if is_free and all(self.pieces[other].id != token for other in group):
+                del waiting[place]
+                return group
+        return waiting.popleft()
 
     def _can_join(self, group: Group, index: int) -> bool:
         """Not if their contexts are apart, since one pass would then read more than two."""

@@ -7,12 +7,13 @@ from itertools import accumulate
 import numpy as np
 
 from model_server.tasks.differences import Difference, differences
-from model_server.tasks.scoring import GAP, ScoredText
+from model_server.tasks.scoring import ScoredText
 
 # A change also moves the scores of the tokens around it, so this many on each side are scored too.
 NEIGHBOURS = 2
 # This many tokens stay in sight between two that one pass hides. That is enough while the rest of the text is in sight.
 NARROW_GAP = 3
+WIDE_GAP = 7
 
 
 class Variants:
@@ -25,7 +26,7 @@ class Variants:
             for old, new in places:
                 wanted[self._first][old.start : old.stop] = wanted[text][new.start : new.stop] = True
         # The more texts there are, the more of the first is scored. A narrow gap would hide too much of it at once.
-        first_gap = GAP if is_whole else min(GAP, NARROW_GAP + len(texts) - 2)
+        first_gap = WIDE_GAP if is_whole else min(WIDE_GAP, NARROW_GAP + len(texts) - 2)
         self.groups = {
             text: text.groups(np.flatnonzero(each).tolist(), first_gap if text is self._first else NARROW_GAP)
             for text, each in wanted.items()

@@ -7,7 +7,7 @@ from tests.support.checkpoints import MAX_TOKENS
 from tests.support.engine import ask
 from tests.support.reference import pipeline, probabilities, token_scores
 
-# Each of these is one token.
+# Each of these is one token, and no two are the same.
 KANJI = "".join(dict.fromkeys(each for each in LONG if "一" <= each <= "龥"))
 WIDTH = MAX_TOKENS - 2
 
@@ -28,14 +28,18 @@ def near(expected):
     return pytest.approx(expected, abs=2e-3)
 
 
-@pytest.mark.parametrize(("kind", "target"), [("bert", "onnx"), ("roberta", "onnx"), ("bert", "torchscript")])
-def test_every_eighth_token_is_hidden_in_one_pass(bundle, checkpoint, kind, target):
-    text = "A quick fox is playing today. The capital of France is Paris."
-    answer = ask(bundle(kind, target), score(text, approximate=True, top_k=2))
-    assert 8 < (count := len(answer["tokens"])) <= WIDTH
-    for first in range(8):
-        assert values(answer)[first::8] == near(hidden_together(checkpoint(kind), text, range(first, count, 8)))
+@pytest.mark.parametrize("target", ["onnx", "torchscript"])
+def test_every_twelfth_token_is_hidden_in_one_pass(bundle, checkpoint, target):
+    answer = ask(bundle("bert", target), score(text := KANJI[:30], approximate=True, top_k=2))
+    for first in range(12):
+        assert values(answer)[first::12] == near(hidden_together(checkpoint("bert"), text, range(first, 30, 12)))
     assert ({len(token["candidates"]) for token in answer["tokens"]}, answer["truncated"]) == ({2}, False)
+
+
+def test_a_token_is_not_hidden_together_with_its_own_repeat(bundle, checkpoint):
+    found = values(ask(bundle("bert"), score(text := KANJI[:12] + KANJI[0], approximate=True)))
+    for places in ([0], [1, 12]):
+        assert [found[place] for place in places] == near(hidden_together(checkpoint("bert"), text, places))
 
 
 @pytest.mark.parametrize(
@@ -47,10 +51,10 @@ def test_a_score_is_exact_where_no_tokens_are_far_enough_apart_to_share_a_pass(b
 
 
 def test_a_text_longer_than_the_window_is_scored_in_windows_around_each_group(bundle, checkpoint):
-    text = (KANJI * 3)[:100]
+    text = (KANJI[:29] * 4)[:100]
     answer = ask(bundle("bert"), score(text, approximate=True))
     assert (len(answer["tokens"]), answer["truncated"]) == (100, True)
-    for places, first in [(range(0, 48, 8), 0), (range(48, 96, 8), 68 - WIDTH // 2), ([99], 100 - WIDTH)]:
+    for places, first in [(range(0, 48, 12), 0), (range(48, 96, 12), 66 - WIDTH // 2), ([99], 100 - WIDTH)]:
         theirs = hidden_together(checkpoint("bert"), text[first : first + WIDTH], [each - first for each in places])
         assert [values(answer)[place] for place in places] == near(theirs)
 
@@ -109,6 +113,26 @@ def test_where_all_of_short_texts_differs_the_ranking_is_the_exact_one_less_the_
         for field in ("log_probability", "total"):
             figures = by_index(exact, field)
             assert by_index(approximate, field) == near([each - figures[0] for each in figures])
+
+
+def test_each_text_is_compared_with_the_first_in_its_own_places(bundle, checkpoint):
+    first = KANJI.replace("雨", "")[:30]
+    early, late, both = "雨" + first[1:], first[:-1], "雨" + first[1:-1]
+    answer = ask(bundle("bert"), rank(first, early, late, both, approximate=True))
+
+    def total(text, *groups):
+        return sum(sum(hidden_together(checkpoint("bert"), text, places)) for places in groups)
+
+    # The first text's two ends share passes, and so do those of the text that differs at both.
+    at_start, at_end = zip(
+        *(hidden_together(checkpoint("bert"), first, [each, 27 + each]) for each in range(3)), strict=True
+    )
+    gains = [
+        total(early, [0], [1], [2]) - sum(at_start),
+        total(late, [27], [28]) - sum(at_end),
+        total(both, [0, 27], [1, 28], [2]) - sum(at_start) - sum(at_end),
+    ]
+    assert by_index(answer) == near([0, *gains])
 
 
 def test_per_token_divides_the_whole_of_each_text_by_its_length(bundle):

@@ -59,7 +59,7 @@ def cost(model, **request):
     return stated
 
 
-@pytest.mark.parametrize("options", [{}, {"context": 5}, {"method": "word-l2r"}, {"prefix": LONG}])
+@pytest.mark.parametrize("options", [{}, {"context": 8}, {"method": "word-l2r"}, {"prefix": LONG}])
 def test_an_approximate_score_states_a_cost_that_is_lower_and_linear(model, options):
     once, four_times = (cost(model, task="score", text=LONG * n, approximate=True, **options) for n in (1, 4))
     assert four_times < 4.2 * once
@@ -73,6 +73,13 @@ def test_an_approximate_rank_reads_only_around_the_changes(model):
     assert reads() == reads(LONG) == 0
     # A window for the new token, and in both texts for the two beside it. The other end costs as much again.
     assert (reads(f"雨 {LONG}"), reads(f"雨 {LONG} 雨")) == (5 * MAX_TOKENS, 10 * MAX_TOKENS)
+
+
+def test_a_whole_word_reads_its_text_at_most_25_times(model):
+    request = {"text": SENTENCES[0], "span": [3, 5]}
+    _, steps = run(model, request | {"whole_word": True})
+    # A word of four tokens makes the text three tokens longer.
+    assert sum(steps) <= 25 * (cost(model, **request) + 3)
 
 
 def test_a_long_prefix_counts_as_large_work():
