@@ -102,7 +102,7 @@ def main() -> None:
     add_workload_flags(parser)
     parser.add_argument("--bundle", type=Path, help="measure this, in place of --model traced with no flags")
     parser.add_argument("--only", nargs="+", choices=[*TASKS, *INTERFACES], default=[], help="tasks and interfaces")
-    parser.add_argument("--tokens", type=int, default=10_000, help="how many the model reads for a large input")
+    parser.add_argument("--tokens", type=int, default=12_000, help="how many the model reads for a large input")
     parser.add_argument("--join", type=int, default=1, help="how many sentences make one text")
     parser.add_argument("--rounds", type=int, default=1)
     arguments = parser.parse_args()

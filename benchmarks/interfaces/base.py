@@ -30,5 +30,5 @@ class Interface(NamedTuple):
     ask: Ask
     tasks: Collection[str] = TASKS
     sizes: Collection[str] = ("small", "large")
-    loads_model: bool = False
-    """Whether each call starts by loading the model. That counts for small work, and is taken off for large work."""
+    without_start_up: Callable[[Subject, Task, list[Request]], tuple[list[Gist], float]] | None = None
+    """If each call loads the model: like `ask`, and it gives the seconds of the rest too. Large work uses this."""

@@ -2,6 +2,7 @@
 
 import json
 import subprocess
+import sys
 import tempfile
 from functools import partial
 from pathlib import Path
@@ -27,12 +28,24 @@ def _command(subject: Subject, task: Task, requests: list[Request]) -> list[Gist
     return [task.gist(json.loads(call(*each.get("texts") or [each["text"]]))) for each in requests]
 
 
-def _batch(subject: Subject, task: Task, requests: list[Request]) -> list[Gist]:
+def _job(command: list[str], subject: Subject, task: Task, requests: list[Request]) -> tuple[list[Gist], bytes]:
     with tempfile.TemporaryDirectory() as folder:
         source, output = Path(folder, "in.jsonl"), Path(folder, "out.jsonl")
         source.write_text("".join(json.dumps(each, ensure_ascii=False) + "\n" for each in requests), "utf-8")
-        output_of(ANAUME, "batch", source, output, "--model", subject.bundle, "--task", task.name, *_flags(task))
-        return [task.gist(json.loads(line)) for line in output.read_bytes().splitlines()]
+        printed = output_of(*command, source, output, "--model", subject.bundle, "--task", task.name, *_flags(task))
+        return [task.gist(json.loads(line)) for line in output.read_bytes().splitlines()], printed
 
 
-INTERFACES = {"command": Interface(_command, sizes=["small"]), "batch": Interface(_batch, loads_model=True)}
+def _batch(subject: Subject, task: Task, requests: list[Request]) -> list[Gist]:
+    return _job([ANAUME, "batch"], subject, task, requests)[0]
+
+
+def _timed_batch(subject: Subject, task: Task, requests: list[Request]) -> tuple[list[Gist], float]:
+    gists, printed = _job([sys.executable, "-m", "benchmarks.interfaces.timed_job"], subject, task, requests)
+    return gists, float(printed)
+
+
+INTERFACES = {
+    "command": Interface(_command, sizes=["small"]),
+    "batch": Interface(_batch, without_start_up=_timed_batch),
+}
