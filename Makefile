@@ -92,7 +92,7 @@ agreement: $(INSTALLED) ## Measure how closely int16 or int8 follows fp32 [ARGS=
 homophones: $(INSTALLED) ## Measure `targets` against the pipeline on homophone choices [ARGS=--model …]
 	$(BIN)/python -m benchmarks.homophones $(ARGS)
 
-tasks: $(INSTALLED) ## Measure a task's accuracy [ARGS=pairs|rank|correct|words --data FILE]
+tasks: $(INSTALLED) ## Measure a task's accuracy and cost [ARGS=pairs|score|rank|lists|correct|words --data FILE]
 	$(BIN)/python -m benchmarks.tasks $(ARGS)
 
 .PHONY: bench-score

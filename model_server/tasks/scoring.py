@@ -26,6 +26,8 @@ Group = Sequence[int]
 GAP = 11
 # In a text that is longer than the model's window, a group spans at most this much of it. The rest is context.
 _SPAN_OF_WINDOW = 3 / 4
+# To keep apart from its repeat, a token tries this many groups. It starts its own only while there are few.
+_GROUPS_TRIED, _GROUPS_FOR_REPEATS = 3, 6
 
 
 def guess(model: Model) -> float:
@@ -79,8 +81,10 @@ class ScoredText:
         self._word_ends = [end for word, end in zip(words, accumulate(map(len, words)), strict=True) for _ in word]
         self.unknown_chars = tokenizer.unknown_chars(self.pieces, text)
         """For each token, how many characters it hides from the model."""
+        self._written = [tokenizer.written(piece.id) for piece in self.pieces]
         self.is_readable = any(
-            tokenizer.written(piece.id).strip() and not tokenizer.is_unknown(piece, text) for piece in self.pieces
+            written.strip() and not tokenizer.is_unknown(piece, text)
+            for piece, written in zip(self.pieces, self._written, strict=True)
         )
         """Whether the model reads anything but spaces and unknown tokens."""
 
@@ -129,14 +133,14 @@ class ScoredText:
             waiting.popleft()
         if not waiting or self._word_ends[waiting[0][-1]] + gap > index:
             return None
-        # A rare word is likely only while its other occurrence is in sight, which is worth a slightly narrower gap.
-        slack, token = gap // 4, self.pieces[index].id
-        for place, group in enumerate(islice(waiting, 1 + slack)):
+        # A rare word is likely only while its repeat is in sight. That is worth a narrower gap, or a few more passes.
+        slack, written = gap // 4, self._written[index]
+        for place, group in enumerate(islice(waiting, _GROUPS_TRIED)):
             is_free = self._word_ends[group[-1]] + gap - slack <= index and self._can_join(group, index)
-            if is_free and all(self.pieces[other].id != token for other in group):
+            if is_free and all(self._written[other] != written for other in group):
                 del waiting[place]
                 return group
-        return waiting.popleft()
+        return waiting.popleft() if len(waiting) >= _GROUPS_FOR_REPEATS else None
 
     def _can_join(self, group: Group, index: int) -> bool:
         """Not if their contexts are apart, since one pass would then read more than two."""

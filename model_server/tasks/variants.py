@@ -13,6 +13,7 @@ from model_server.tasks.scoring import ScoredText
 NEIGHBOURS = 2
 # This many tokens stay in sight between two that one pass hides. That is enough while the rest of the text is in sight.
 NARROW_GAP = 3
+# The first text is scored wherever any other differs, so its gap widens with their number, up to this.
 WIDE_GAP = 7
 
 
@@ -25,7 +26,6 @@ class Variants:
         for text, places in self._places.items():
             for old, new in places:
                 wanted[self._first][old.start : old.stop] = wanted[text][new.start : new.stop] = True
-        # The more texts there are, the more of the first is scored. A narrow gap would hide too much of it at once.
         first_gap = WIDE_GAP if is_whole else min(WIDE_GAP, NARROW_GAP + len(texts) - 2)
         self.groups = {
             text: text.groups(np.flatnonzero(each).tolist(), first_gap if text is self._first else NARROW_GAP)

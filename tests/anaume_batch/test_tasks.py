@@ -185,7 +185,7 @@ def test_costly_records_are_saved_in_small_parts_that_only_the_same_job_resumes(
     assert len(saved_parts(output)) == 1
     assert "different --method." in batch(source, output, *flags[:2], code=1).stderr
     assert (
-        "different --prefix and --approximate."
+        "different --prefix and --approximate"
         in batch(source, output, *flags, "--approximate", "--prefix", "", code=1).stderr
     )
     assert "--task" in batch(source, output, "--task", "correct", code=1).stderr

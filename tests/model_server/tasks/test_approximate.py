@@ -135,6 +135,12 @@ def test_each_text_is_compared_with_the_first_in_its_own_places(bundle, checkpoi
     assert by_index(answer) == near([0, *gains])
 
 
+def test_a_repeat_beside_a_change_gets_a_pass_of_its_own(bundle):
+    first, other = (KANJI[:2] + each + KANJI[3] + KANJI[0] for each in (KANJI[2], KANJI[4]))
+    exact, approximate = (by_index(ask(bundle("bert"), rank(first, other, approximate=each))) for each in (False, True))
+    assert approximate == near([0, exact[1] - exact[0]])
+
+
 def test_per_token_divides_the_whole_of_each_text_by_its_length(bundle):
     first, longer = KANJI[:7], KANJI[:7] + "雨"
     whole, answer = ask(bundle("bert"), [score(first), rank(first, longer, approximate=True, per_token=True)])
