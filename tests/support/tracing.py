@@ -16,6 +16,7 @@ from anaume.errors import TraceError
 from tests.support.engine import ask
 from tests.support.reference import assert_same, expected
 from tracing.options import TraceOptions
+from tracing.targets import native
 from tracing.trace import trace
 
 
@@ -27,6 +28,17 @@ def assert_refused(source, out, message, **options):
 
 def assert_answers_as(bundle, checkpoint, text="The 雨が[MASK]"):
     assert_same(ask(bundle, [{"text": text}])[0], expected(checkpoint, text))
+
+
+def round_coarsely(monkeypatch):
+    """Spoils int16, so that it fails verification."""
+
+    def coarse(weight):
+        codes, scales = round_matrix(weight)
+        return codes // 4096 * 4096, scales
+
+    round_matrix = native.round_matrix
+    monkeypatch.setattr(native, "round_matrix", coarse)
 
 
 def take_weights(source):

@@ -16,11 +16,11 @@ from tests.anaume_batch import in_process
 from tests.support.cache import NEW, OLD, OLD_WORDS, quick_cache
 from tests.support.reference import expected
 from tests.support.stores import make_store
-from tests.support.tracing import assert_answers_as
+from tests.support.tracing import assert_answers_as, round_coarsely
+from tracing import verify
 from tracing.cache import servable
 from tracing.options import TraceOptions
 from tracing.plan import make_plan
-from tracing.targets import native
 from tracing.trace import trace
 
 CPUS = {"arm": set(), "avx2": {"int16"}, "vnni": {"int16", "int8"}}
@@ -109,12 +109,7 @@ def test_load_gives_int16_and_each_precision_is_traced_once(checkpoint, cache, c
 
 
 def test_a_model_that_fails_the_check_gets_fp32_and_is_not_tried_again(checkpoint, bundle, cache, start, monkeypatch):
-    def coarse(weight):
-        codes, scales = round_matrix(weight)
-        return codes // 4096 * 4096, scales
-
-    round_matrix = native.round_matrix
-    monkeypatch.setattr(native, "round_matrix", coarse)
+    round_coarsely(monkeypatch)
     manifest, (line,) = first = start(checkpoint("bert"))
     assert line.startswith("Using fp32, because in int16 the model disagrees with transformers: scores by ")
     exact = read_manifest(bundle("bert"))
@@ -124,8 +119,6 @@ def test_a_model_that_fails_the_check_gets_fp32_and_is_not_tried_again(checkpoin
 
 
 def test_a_check_that_is_only_just_passed_is_not_enough_for_auto(checkpoint, tmp_path, monkeypatch):
-    from tracing import verify
-
     measure = verify.measure
     monkeypatch.setattr(verify, "measure", lambda found: measure(found).model_copy(update={"max_score_error": 0.006}))
     monkeypatch.setitem(verify.TOLERANCES, "fp32", verify.TOLERANCES["int16"])
@@ -174,6 +167,14 @@ def test_a_job_keeps_its_precision_on_another_cpu(
     assert choices_in(log) == [f"Using {precision}, because the job began in it."]
     assert "Earlier runs did 1." in log
     assert json.loads(output.read_text())["labels"][0] == expected(checkpoint("bert"), TEXT)[0][0]["token_str"]
+
+
+def test_an_int8_job_finds_its_onnx_bundle_where_native_is_now_the_default(checkpoint, cache, start, move_to):
+    move_to("avx2")
+    first, _ = start(checkpoint("bert"), precision="int8")
+    move_to("vnni")
+    resumed, _ = start(checkpoint("bert"), begun=TracedModel(first.identity, {}, "int8"), precision="int8")
+    assert (resumed.target, resumed.checksum, len(cache.traces)) == ("onnx", first.checksum, 1)
 
 
 def test_a_bundle_or_a_store_takes_only_the_precision_that_it_has(bundle, start, tmp_path):

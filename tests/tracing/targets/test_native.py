@@ -18,8 +18,8 @@ from model_server.backends.native.plan import Plan
 from tests.support.checkpoints import SENTENCES, make_checkpoint
 from tests.support.forks import both_tiers
 from tests.support.reference import expected, token_scores
+from tests.support.tracing import round_coarsely
 from tracing.options import TraceOptions
-from tracing.targets import native
 from tracing.trace import trace
 
 INT16 = TraceOptions(target="native", precision="int16")
@@ -103,12 +103,7 @@ def test_every_task_through_both_tiers_with_replicas_and_the_file_overwritten(ch
 
 
 def test_coarse_rounding_fails_verification(checkpoint, out, monkeypatch):
-    def coarse(weight):
-        codes, scales = round_matrix(weight)
-        return codes // 4096 * 4096, scales
-
-    round_matrix = native.round_matrix
-    monkeypatch.setattr(native, "round_matrix", coarse)
+    round_coarsely(monkeypatch)
     with pytest.raises(TraceError, match="disagrees with transformers"):
         trace(str(checkpoint("bert")), out, INT16)
 
