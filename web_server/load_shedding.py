@@ -63,7 +63,10 @@ class RepeatRefusals:
                 self._refusals[likeness] = _Refusal(until, backlog, len(visit.body), visit.timeout, dialect)
 
     def _covering(self, scope: Scope) -> _Refusal | None:
-        refusal = self._refusals.get(_likeness(scope)) if self._refusals else None
+        if all(each.until < time.monotonic() for each in self._refusals.values()):
+            self._refusals.clear()
+            return None
+        refusal = self._refusals.get(_likeness(scope))
         return refusal if refusal and refusal.covers(visit_of(scope)) else None
 
 

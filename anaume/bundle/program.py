@@ -23,7 +23,7 @@ ALIGNMENT = 64
 
 
 class Array(BaseModel):
-    offset: int
+    offset: int = Field(ge=0, lt=2**63)
     dtype: Literal["<f4", "<i2", "|u1"]
     shape: list[int]
 

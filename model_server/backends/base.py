@@ -55,4 +55,5 @@ class Backend(Protocol):
     def run(self, batch: Batch) -> list[Scores]:
         """The scores for each of `batch.wanted`."""
 
-    def close(self) -> None: ...
+    def close(self) -> None:
+        """No call to `run` may be under way."""

@@ -113,6 +113,26 @@ async def test_after_a_refusal_it_refuses_only_like_requests_without_asking(gate
     assert [response.status_code for response in await asyncio.gather(*others)] == [200] * 4
 
 
+async def test_while_a_refusal_is_repeated_each_answer_makes_room_for_one_request(gateway, model):
+    client, asked, releases = gateway(), asyncio.Queue(), [asyncio.Event(), asyncio.Event()]
+    waits = [releases[0], None, releases[1]]
+
+    async def answer(_):
+        if not (release := waits.pop(0)):
+            return httpx.Response(429, headers={"x-anaume-backlog": "20"})
+        asked.put_nowait(release)
+        await release.wait()
+        return httpx.Response(200)
+
+    model.post("/inferences").mock(side_effect=answer)
+    for release in releases:
+        held = asyncio.create_task(client.post("/invocations", json={"text": "[MASK]"}))
+        await asyncio.wait_for(asked.get(), 30)
+        assert (await client.post("/invocations", json={"text": "[MASK]"})).status_code == 429
+        release.set()
+        assert (await held).status_code == 200
+
+
 async def test_a_refusal_says_nothing_of_a_smaller_request_or_another_shape(gateway, model):
     model.post("/inferences").mock(
         side_effect=[httpx.Response(429, headers={"x-anaume-backlog": "20"}), *[httpx.Response(200)] * 3]

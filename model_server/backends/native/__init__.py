@@ -44,7 +44,7 @@ class NativeBackend:
                 logits = zeros((_MASKS_AT_ONCE, len(self._weights.arrays[self._head.bias])), np.float32)
                 self._idle.put((plan := self._new_plan(settings.batch_tokens), logits))
             self._note_head(plan.result.floats[:1], logits, np.zeros(0, np.int64), 1)
-        except (LookupError, TypeError, ValueError) as error:
+        except (LookupError, OverflowError, TypeError, ValueError) as error:
             self.close()
             raise BundleError(f"{folder / PROGRAM_FILE} does not fit its weights ({error}). Trace it again.") from None
 
@@ -55,7 +55,7 @@ class NativeBackend:
             raise ValueError(f"A text has over {self._manifest.max_tokens} tokens.")
         if not 0 <= token_ids.min() <= token_ids.max() < self._manifest.vocabulary_size:
             raise ValueError("A token is not in the vocabulary.")
-        masked, rows = np.unique([wanted.position for wanted in batch.wanted], return_inverse=True)
+        masked, rows = np.unique(np.array([each.position for each in batch.wanted], np.int64), return_inverse=True)
         usual, memory = self._idle.get()
         try:
             plan = usual if len(token_ids) <= usual.capacity else self._new_plan(len(token_ids))

@@ -19,6 +19,7 @@ from model_server.backends.native.operands import (
     ACTIVATIONS,
     LANES,
     QUERIES,
+    Cell,
     Matrix,
     Rounded,
     Tables,
@@ -67,10 +68,9 @@ class Calls:
     def run(self) -> None:
         self._team.run(self._table, self._referred)
 
-    def release(self, array: NDArray[Any]) -> None:
+    def release(self, value: Value) -> None:
         """No later call will read it, so a later call may write over it."""
-        if (memory := self._memory.pop(array.ctypes.data, None)) is not None:
-            self._released[len(memory)].append(memory)
+        self._release(value.floats, value.rounded.codes, value.rounded.scales, value.rounded.starts)
 
     def embed(
         self, rows: Ints, width: int, token_ids: Ints, words: Matrix, positions: Ints, table: Floats | None
@@ -88,9 +88,8 @@ class Calls:
 
     def pair_weights(self, weights: Matrix) -> Matrix:
         """The same weights, to be multiplied by Winograd's inner product."""
-        _expect(weights.words, (len(weights.words), weights.words.shape[1], PANEL), np.int32)
-        shape = len(weights.words), _parts(2 * weights.words.shape[1], BLOCK), PANEL
-        paired = weights._replace(starts=zeros(shape, np.int32))
+        _expect_matrix(weights, len(weights.words) * PANEL, 2 * weights.words.shape[1], 2)
+        paired = weights._replace(starts=zeros(weights.scales.shape, np.int32))
         self._note("pair_weights", np.array([len(weights.words)]), paired)
         return paired
 
@@ -119,8 +118,9 @@ class Calls:
         wide = self._array((threads, BLOCK // 2, PANEL), np.int32)
         arguments = target, out.rounded, x.rounded, weights, bias, outputs, ACTIVATIONS.index(activation), group, wide
         self._note("linear", x.rows, *arguments, chunk=_CHUNK, groups=_parts(panels, group))
-        for array in (wide, target) if rounding else (wide,):
-            self.release(array)
+        self._release(wide)
+        if rounding:
+            self._release(target)
         return out
 
     def norm(
@@ -189,8 +189,10 @@ class Calls:
         return np.array([call + [0] * (width - len(call)) for call in self._noted], np.int64, ndmin=2)
 
     def _note(self, kernel: str, rows: Ints, *arguments: object, chunk: int = _FEW_ROWS, groups: int = 1) -> None:
-        address = self._team.library.addresses[kernel]
-        self._noted.append([address, rows.ctypes.data, chunk, groups, 0, 0, *cells(arguments)])
+        call = [0] * Cell.ARGUMENTS + [*cells(arguments)]
+        call[Cell.KERNEL], call[Cell.ROWS] = self._team.library.addresses[kernel], rows.ctypes.data
+        call[Cell.CHUNK], call[Cell.GROUPS] = chunk, groups
+        self._noted.append(call)
         self._referred.append((rows, arguments))
 
     def _floats(self, x: Value, like: Value | None = None) -> Floats:
@@ -217,6 +219,11 @@ class Calls:
             arrays = (zeros((self._team.threads, *each), np.float32) for each in (*shapes, (tokens, distances)))
             self._workspaces[key] = Workspace(*arrays)
         return self._workspaces[key]
+
+    def _release(self, *arrays: NDArray[Any]) -> None:
+        for array in arrays:
+            if (memory := self._memory.pop(array.ctypes.data, None)) is not None:
+                self._released[len(memory)].append(memory)
 
     def _array(self, shape: tuple[int, ...], dtype: type[np.generic] = np.float32) -> NDArray[Any]:
         size = math.prod(shape) * np.dtype(dtype).itemsize

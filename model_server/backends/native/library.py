@@ -4,12 +4,14 @@ Numba runs in a process of its own. So a server never pays for importing it, any
 instruction set, and a program's own use of Numba keeps its settings.
 """
 
+import binascii
 import ctypes
 import functools
 import hashlib
 import logging
 import os
 import platform
+import re
 import subprocess
 import sys
 import threading
@@ -65,7 +67,9 @@ def machine_code(instruction_set: str, checks_bounds: bool = False) -> bytes:
     sources = [each.read_bytes() for each in (*_SOURCES, *sorted(_HERE.glob("kernels/*.py")))]
     identity = repr((sources, version("numba"), version("llvmlite"), sys.platform, platform.machine(), checks_bounds))
     name = f"{instruction_set}-{hashlib.sha256(identity.encode()).hexdigest()[:16]}.o"
-    places = [_HERE / "kernels/__pycache__" / name, platformdirs.user_cache_path("anaume-kernels") / name]
+    places = [_HERE / "kernels/__pycache__" / name]
+    with suppress(RuntimeError):  # A user may have no home.
+        places.append(platformdirs.user_cache_path("anaume-kernels") / name)
     for place in places:
         with suppress(OSError):
             # The code is preceded by its digest, so that a file that was cut short is compiled again and never run.
@@ -96,11 +100,11 @@ def _compile(instruction_set: str, checks_bounds: bool) -> bytes:
         "NUMBA_CPU_FEATURES": ",".join(f"+{each}" for each in features),
         "NUMBA_BOUNDSCHECK": str(int(checks_bounds)),
         "NUMBA_OPT": "0",  # The whole is optimized once, at the end.
-        "PYTHONPATH": os.pathsep.join(sys.path),
+        "PYTHONPATH": os.pathsep.join(str(Path(each).absolute()) for each in sys.path),
     }
     command = [sys.executable, "-m", f"{__package__}.kernels"]
     result = subprocess.run(command, env=environment, cwd=_HERE.parents[2], capture_output=True, check=False)
-    if result.returncode:
+    if not (found := re.search(rb"<object>(\w+)</object>", result.stdout)):
         cause = result.stderr.decode(errors="replace").strip() or f"The compiler's exit status was {result.returncode}."
         raise AnaumeError(f"The {instruction_set} kernels did not compile. An fp32 bundle does not need them.\n{cause}")
-    return result.stdout
+    return binascii.unhexlify(found[1])

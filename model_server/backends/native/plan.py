@@ -61,8 +61,7 @@ class Plan:
             except (AttributeError, LookupError, TypeError, ValueError) as error:
                 raise ValueError(f"step {index}, {step.operation}: {error!r}") from None
             for each in {each for each in step.inputs if readers[each][-1] == index}:
-                for array in (values[each].floats, *values[each].rounded[:4]):
-                    self._calls.release(array)
+                self._calls.release(values[each])
         return values[len(steps) - 1]
 
     def _note_step(self, steps: list[Step], index: int, inputs: list[Value], readers: list[int]) -> dict[int, Value]:

@@ -3,7 +3,6 @@
 import ctypes
 import threading
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import suppress
 
 import numpy as np
 
@@ -57,6 +56,7 @@ class Team:
             run.threads[0] = threads = max(1, (self.threads + index) // len(self._runs))
             for thread in range(1, threads):
                 if thread not in run.helpers or run.helpers[thread].done():
-                    # If the system allows no more threads, or Python is exiting, the run makes do without.
-                    with suppress(RuntimeError):
+                    try:
                         run.helpers[thread] = self._helpers.submit(run.walk, thread)
+                    except RuntimeError:  # The system allows no more threads, or Python is exiting.
+                        self._helpers.shutdown(wait=False, cancel_futures=True)

@@ -58,7 +58,7 @@ def winograd_is_faster(library: Library) -> bool:
         first.run()
         for calls, matrix in ways:
             for _ in range(8):
-                calls.release(calls.linear(x, matrix, zeros((BLOCK,), np.float32), BLOCK).floats)
+                calls.release(calls.linear(x, matrix, zeros((BLOCK,), np.float32), BLOCK))
         turns = [[_seconds(calls) for calls, _ in ways] for _ in range(_TIMED_TURNS)]
     return bool(np.argmin(np.min(turns, 0)))
 

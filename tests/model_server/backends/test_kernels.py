@@ -72,6 +72,7 @@ def assert_near_product(found, x, weight):
 
 def test_odd_shapes_multiply_as_numpy_does(team, normal):
     shapes = [(rows, 37, 33) for rows in range(1, 27)] + [(145, 257, 1), (300, 1, 70), (5, 1153, 400), (2, 512, 31)]
+    shapes += [(3, width, 5) for width in (254, 255, 256, 511)]
     for rows, width, outputs in shapes:
         x, weight, bias = normal(rows, width), normal(outputs, width), normal(outputs)
         assert_near_product(linear(team, x, weight), x, weight)
@@ -251,9 +252,9 @@ def test_runs_that_overlap_each_give_what_one_thread_does(team, normal):
         calls, x, outcomes = Calls(team, len(x)), value(x), set()
         for _ in range(10):
             rounded = calls.quantize(x, INT16)
-            calls.release(x.floats)
+            calls.release(x)
             x = calls.linear(rounded, weights, bias, 64)
-            calls.release(rounded.rounded.codes)
+            calls.release(rounded)
         for _ in range(50):
             calls.run()
             outcomes.add(x.floats.tobytes())

@@ -5,6 +5,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+import platformdirs
 import pytest
 
 from anaume.errors import AnaumeError
@@ -24,8 +25,8 @@ def source(tmp_path, monkeypatch):
 @pytest.fixture
 def counting(monkeypatch):
     """Each compilation gives its own number as the code."""
-    numbers = iter(b"123456789")
-    monkeypatch.setattr(subprocess, "run", lambda *_, **__: subprocess.CompletedProcess([], 0, bytes([next(numbers)])))
+    outputs = (b"A plugin's greeting. <object>3%d</object>" % number for number in range(1, 10))
+    monkeypatch.setattr(subprocess, "run", lambda *_, **__: subprocess.CompletedProcess([], 0, next(outputs)))
 
 
 def test_it_compiles_again_only_for_another_cpu_a_changed_source_or_a_damaged_file(source, counting):
@@ -47,6 +48,17 @@ def test_it_uses_the_users_cache_if_it_must_and_works_with_nowhere_to_write(sour
 
 def test_a_compiler_that_fails_is_reported_with_its_cause(source, tmp_path, monkeypatch):
     (tmp_path / "numba.py").write_text("raise ImportError('Numba needs another NumPy')")
-    monkeypatch.syspath_prepend(tmp_path)
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(sys, "path", [Path(), *sys.path])
     with pytest.raises(AnaumeError, match=r"(?s)did not compile.*another NumPy"):
         library.machine_code("plain")
+
+
+def test_an_image_has_them_for_every_cpu_and_its_user_needs_no_home(source, counting, monkeypatch):
+    def no_home(_):
+        raise RuntimeError("could not determine the home directory")
+
+    monkeypatch.setattr(library, "IS_X86", True)
+    library.compile_for_every_cpu()
+    monkeypatch.setattr(platformdirs, "user_cache_path", no_home)
+    assert [*map(library.machine_code, ("plain", "avx2", "avx-vnni", "avx512"))] == [b"1", b"2", b"3", b"4"]

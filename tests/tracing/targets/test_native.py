@@ -14,6 +14,8 @@ from anaume.bundle.manifest import read_manifest
 from anaume.errors import BundleError, TraceError
 from anaume.settings import EngineSettings
 from model_server.backends import load_backend
+from model_server.backends.native import weights
+from model_server.backends.native.calls import Calls
 from model_server.backends.native.plan import Plan
 from tests.support.checkpoints import SENTENCES, make_checkpoint
 from tests.support.forks import both_tiers
@@ -23,6 +25,7 @@ from tracing.options import TraceOptions
 from tracing.trace import trace
 
 INT16 = TraceOptions(target="native", precision="int16")
+STORED = Path(__file__).parents[2] / "model_server/formats/2-native-int16"
 TEXTS = ["[MASK]", "The capital of [MASK] is [MASK].", "東北大学でﾃﾞｰﾀを[MASK]。", "雨が降る。" * 4 + "[MASK]"]
 
 
@@ -108,6 +111,24 @@ def test_coarse_rounding_fails_verification(checkpoint, out, monkeypatch):
         trace(str(checkpoint("bert")), out, INT16)
 
 
+def test_either_multiply_gives_the_same_and_codes_too_large_for_winograd_are_never_paired(tmp_path, monkeypatch):
+    def answers(prefers_winograd):
+        monkeypatch.setattr(weights, "winograd_is_faster", lambda _: prefers_winograd)
+        paired.clear()
+        with anaume.load(tmp_path / "out") as model:
+            return [*map(best_scores, model.fill_many(TEXTS))], bool(paired)
+
+    paired, pair = [], Calls.pair_weights
+    monkeypatch.setattr(Calls, "pair_weights", lambda *arguments: paired.append(1) or pair(*arguments))
+    source = make_checkpoint(tmp_path / "source", "bert", intermediate_size=512)
+    trace(str(source), tmp_path / "out", INT16)
+    (plain, was_paired) = answers(False)
+    assert (was_paired, answers(True)) == (False, (plain, True))
+    paired.clear()
+    anaume.load(STORED).close()
+    assert not paired
+
+
 def step(program, operation):
     return next(each for each in program["steps"] if each["operation"] == operation)
 
@@ -121,12 +142,16 @@ def step(program, operation):
         lambda program: step(program, "norm").update(inputs=[999]),
         lambda program: program["arrays"]["embedding_norm.weight"].update(shape=[3]),
         lambda program: program["arrays"]["words.codes"].update(offset=10**9),
+        lambda program: program["arrays"]["words.codes"].update(offset=-64),
+        lambda program: (
+            program.update(largest_input=1, largest_weight=1) or program["arrays"]["words.scales"].update(shape=[1])
+        ),
         lambda program: program["head"].update(outputs=10**6),
         lambda program: program.update(heads=7),
     ],
 )
 def test_a_program_that_does_not_fit_its_weights_is_refused(tmp_path, change):
-    folder = shutil.copytree(Path(__file__).parents[2] / "model_server/formats/2-native-int16", tmp_path / "bundle")
+    folder = shutil.copytree(STORED, tmp_path / "bundle")
     manifest = read_manifest(folder)
     change(program := json.loads((folder / "program.json").read_text()))
     (folder / "program.json").write_text(json.dumps(program))

@@ -1,6 +1,5 @@
 """Compiles all the kernels to one object file, which it writes to standard output."""
 
-import sys
 from collections.abc import Iterator
 from itertools import count
 from typing import Annotated, Any, get_args, get_origin, get_type_hints
@@ -72,7 +71,7 @@ def main() -> None:
     tuning.loop_vectorization = tuning.slp_vectorization = False
     builder = binding.create_pass_builder(machine, tuning)
     builder.getModulePassManager().run(module, builder)
-    sys.stdout.buffer.write(machine.emit_object(module))
+    print(f"<object>{machine.emit_object(module).hex()}</object>")  # Other code in this process may print too.
 
 
 if __name__ == "__main__":

@@ -113,11 +113,11 @@ def attention(
         for row in range(count):
             own = texts.positions[first + row]
             seen, unseen = max(0, own - window), min(length, own + window + 1)
-            for token in range(seen, unseen if len(tables.keys) else 0):
-                by_query = work.by_query[thread, row, length - 1 + token - own]
-                work.scores[thread, row, token] += (
-                    by_query + work.by_key[thread, token, length - 1 + own - token]
-                ) / scale
+            if len(tables.keys):
+                for token in range(seen, unseen):
+                    by_query = work.by_query[thread, row, length - 1 + token - own]
+                    by_key = work.by_key[thread, token, length - 1 + own - token]
+                    work.scores[thread, row, token] += (by_query + by_key) / scale
             work.totals[thread, row] = _to_shares(work.scores, thread, row, seen, unseen, scale)
             for token in range(low, seen):
                 work.scores[thread, row, token] = 0

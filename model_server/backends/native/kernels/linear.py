@@ -126,9 +126,10 @@ def linear(
         ahead = _look_ahead(weights, first_panel + next_index, next_block, _block_words(x))
         corner = first_row, first_column + index * PANEL
         _multiply_block(part, out, corner, x, weights, bias, first_panel + index, block, ahead, wide)
-    for row in range(first_row, first_row + part.end - part.first if activation else 0):
-        for column in range(first_column, first_column + panels * PANEL, LANES):
-            store(out, (row, column), activated(load(out, (row, column)), activation))
+    if activation:
+        for row in range(first_row, first_row + part.end - part.first):
+            for column in range(first_column, first_column + panels * PANEL, LANES):
+                store(out, (row, column), activated(load(out, (row, column)), activation))
     if is_rounded:
         round_rows(rounded, part.group, part, out, first_row, min(BLOCK, outputs - part.group * BLOCK))
 

@@ -70,10 +70,10 @@ def _to_16_bits(out: Rounded, block: int, out_row: int, x: Floats2, row: int, co
         squares = squares + each * each
     length = math.sqrt(total(squares))
     factor, products = min(out.largest, LENGTH / length) * to_one, full(0)
-    if size == BLOCK:
+    if size >= BLOCK - 1:  # It fills every word, so it may be multiplied by Winograd's inner product.
         for at in range(0, _HALF, LANES):
             low = _nearest(load(x, (row, column + at)) * factor)
-            high = _nearest(load(x, (row, column + _HALF + at)) * factor)
+            high = _nearest(load(x, (row, column + _HALF + at), size - _HALF - at) * factor)
             store(out.codes, (block, out_row, at), low)
             store(out.codes, (block, out_row, _HALF + at), high)
             products = products + low * high
