@@ -162,6 +162,6 @@ BUILDERS: dict[str, Callable[[str, Path], list[System]]] = {
     "no-flags": with_no_flags,
     "fp32": partial(anaume, precision="fp32"),
     "int16": partial(anaume, precision="int16"),
-    "int8": partial(anaume, precision="int8"),
+    "int8": partial(anaume, precision="int8", target="onnx"),
     "int8-native": partial(anaume, precision="int8", target="native"),
 }
