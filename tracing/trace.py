@@ -155,7 +155,7 @@ def _build(
     if in_int8:
         sentences = calibration.split(lines, tokenizer, read.max_tokens)
         int8_layers = quantize(encoder, sentences.calibration)
-    signature = _write_graph(encoder, plan, folder, int8_layers)
+    signature = _write_graph(read, plan, folder, int8_layers)
     write_probes(folder, [reference.probe for reference in read.references])
     tokenizer.write(folder)
     needs_format_2 = plan.target == "native" or plan.precision == "fp16"
@@ -191,9 +191,10 @@ def _build(
     return manifest
 
 
-def _write_graph(encoder: Encoder, plan: Plan, folder: Path, int8_layers: dict[str, Int8Linear]) -> Signature:
+def _write_graph(read: _Checkpoint, plan: Plan, folder: Path, int8_layers: dict[str, Int8Linear]) -> Signature:
+    encoder = read.encoder
     if plan.target == "native":
-        write_native(encoder, folder, int8_layers)
+        write_native(encoder, folder, int8_layers, ARCHITECTURES[read.model.config.model_type].uses_winograd)
         return NATIVE_SIGNATURE
     signature = Signature(inputs=GRAPH_INPUTS, outputs={GRAPH_OUTPUT: "float32[masks, vocabulary]"})
     if plan.target == "onnx":

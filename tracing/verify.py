@@ -29,7 +29,6 @@ from tracing.tokenizers.base import ReferenceTokenizer
 # For each precision, the most that a score may differ from that of transformers, and the most that its logarithm may.
 TOLERANCES = {"fp32": (1e-4, LOG_TOLERANCE), "int16": (0.01, INT16_LOG_TOLERANCE), "fp16": (0.03, 0.25)}
 # In real models, the largest error among a thousand other masks was 2 to 8 times that of the probes.
-# XLM-R has 0.0027 on the probes and came to 0.0094, which is too near to int16's limit for a default.
 _AUTO_TOLERANCE = 0.002
 # These are two points under what int8 should reach, to allow for the sampling error of some hundreds of masks.
 INT8_TOP1_FLOOR, INT8_TOP5_FLOOR = 0.95, 0.93

@@ -14,10 +14,10 @@ PANEL, BLOCK = 32, 256
 # The greatest Euclidean length of a block's codes. Its square is just under 2**31.
 LENGTH = 46_000
 INT16_MAX = 32_767
-# The largest 16-bit codes of a weight and of an input. Their sum fits in 16 bits, as Winograd's inner product needs.
+# For Winograd's inner product, the largest codes of a weight and of an input, whose sum must fit in 16 bits.
 # Inputs get the larger part because they have more outliers.
-LARGEST_WEIGHT = 12_287
-LARGEST_INPUT = INT16_MAX - LARGEST_WEIGHT
+WINOGRAD_WEIGHT = 12_287
+WINOGRAD_INPUT = INT16_MAX - WINOGRAD_WEIGHT
 # Arrays start at multiples of this, and a table of relative positions ends in this many spare columns.
 ALIGNMENT = 64
 

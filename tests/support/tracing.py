@@ -33,8 +33,8 @@ def assert_answers_as(bundle, checkpoint, text="The 雨が[MASK]"):
 def round_coarsely(monkeypatch):
     """Spoils int16, so that it fails verification."""
 
-    def coarse(weight):
-        codes, scales = round_matrix(weight)
+    def coarse(*arguments):
+        codes, scales = round_matrix(*arguments)
         return codes // 4096 * 4096, scales
 
     round_matrix = native.round_matrix

@@ -141,6 +141,8 @@ class Architecture(ABC):
 
     Tracing's own check has too few masks to tell: ModernBERT passes it, and one mask in a thousand moves far more.
     """
+    uses_winograd: bool = False
+    """Whether its scores also hold well with the smaller codes that Winograd's faster multiply needs."""
 
     @abstractmethod
     def unsupported(self, settings: dict[str, Any]) -> list[str]:

@@ -121,4 +121,5 @@ BERT = BertLike(
         "output_norm": "output.LayerNorm",
     },
     holds_in_int16=True,
+    uses_winograd=True,
 )

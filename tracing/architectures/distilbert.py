@@ -25,4 +25,5 @@ DISTILBERT = BertLike(
     },
     activation_setting="activation",
     holds_in_int16=True,
+    uses_winograd=True,
 )

@@ -19,4 +19,5 @@ ELECTRA = replace(
     projection="electra.embeddings_project",
     layers="electra.encoder.layer",
     holds_in_int16=False,
+    uses_winograd=False,
 )

@@ -18,6 +18,7 @@ ROBERTA = replace(
     head_bias="lm_head.bias",
     head_always_gelu=True,
     positions_follow_padding=True,
+    uses_winograd=False,
 )
 XLM_ROBERTA = replace(ROBERTA, model_class="XLMRobertaForMaskedLM")
 CAMEMBERT = replace(ROBERTA, model_class="CamembertForMaskedLM", holds_in_int16=False)

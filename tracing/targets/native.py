@@ -9,7 +9,17 @@ from numpy.typing import NDArray
 
 from anaume.bundle.files import PROGRAM_FILE, WEIGHTS_FILE
 from anaume.bundle.manifest import Signature
-from anaume.bundle.program import ALIGNMENT, LARGEST_INPUT, LARGEST_WEIGHT, PANEL, Array, Head, Program, Step
+from anaume.bundle.program import (
+    ALIGNMENT,
+    INT16_MAX,
+    PANEL,
+    WINOGRAD_INPUT,
+    WINOGRAD_WEIGHT,
+    Array,
+    Head,
+    Program,
+    Step,
+)
 from tracing.architectures.base import Activation, Attention, Encoder
 from tracing.targets.panels import pack_int8, round_matrix
 from tracing.targets.quantize import Input, Int8Linear
@@ -20,18 +30,19 @@ NATIVE_SIGNATURE = Signature(
 )
 
 
-def write_native(encoder: Encoder, folder: Path, int8_layers: dict[str, Int8Linear]) -> None:
+def write_native(encoder: Encoder, folder: Path, int8_layers: dict[str, Int8Linear], uses_winograd: bool) -> None:
     """Every other matrix gets 16 bits."""
+    largest_weight, largest_input = (WINOGRAD_WEIGHT, WINOGRAD_INPUT) if uses_winograd else (INT16_MAX, INT16_MAX)
     with (folder / WEIGHTS_FILE).open("wb") as file:
-        encoder.forward(recorder := _Recorder(encoder, file, int8_layers))
+        encoder.forward(recorder := _Recorder(encoder, file, int8_layers, largest_weight))
     program = Program(
         heads=encoder.heads,
         epsilon=encoder.epsilon,
         arrays=recorder.arrays,
         steps=recorder.steps,
         head=recorder.head,
-        largest_weight=LARGEST_WEIGHT,
-        largest_input=LARGEST_INPUT,
+        largest_weight=largest_weight,
+        largest_input=largest_input,
     )
     (folder / PROGRAM_FILE).write_text(program.model_dump_json())
 
@@ -41,7 +52,8 @@ class _Recorder:
 
     head: Head
 
-    def __init__(self, encoder: Encoder, file: BinaryIO, int8_layers: dict[str, Int8Linear]) -> None:
+    def __init__(self, encoder: Encoder, file: BinaryIO, int8_layers: dict[str, Int8Linear], largest: int) -> None:
+        self._largest = largest
         self._weights, self._decoder, self._file, self._int8 = encoder.weights, encoder.decoder, file, int8_layers
         self._smoothings: dict[Input, str] = {}
         self.arrays: dict[str, Array] = {}
@@ -51,7 +63,7 @@ class _Recorder:
         return -1, -1  # Only `embed` reads these, and the backend has them.
 
     def embed(self, token_ids: int, position_ids: int) -> int:
-        self._store_matrix("words", lambda: round_matrix(self._floats("words")))
+        self._store_matrix("words", lambda: round_matrix(self._floats("words"), self._largest))
         if "positions" in self._weights:
             self._store_floats("positions")
         return self._step("embed", width=self._weights["words"].shape[1])
@@ -110,7 +122,7 @@ class _Recorder:
             self._store_matrix(matrix, lambda: pack_int8(layer.codes.numpy(), layer.scales.numpy()))
         else:
             added = self._floats(bias) if bias in self._weights else np.zeros(outputs, np.float32)
-            self._store_matrix(matrix, lambda: round_matrix(self._floats(matrix)))
+            self._store_matrix(matrix, lambda: round_matrix(self._floats(matrix), self._largest))
         self._store(bias, np.pad(added, (0, -outputs % PANEL)))
         return {"name": matrix, "bias": bias, "outputs": outputs, "smoothing": smoothing}
 

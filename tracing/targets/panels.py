@@ -5,17 +5,15 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from anaume.bundle.program import BLOCK, LARGEST_WEIGHT, LENGTH, PANEL
+from anaume.bundle.program import BLOCK, LENGTH, PANEL
 
 
-def round_matrix(weight: NDArray[np.float32]) -> tuple[NDArray[np.int16], NDArray[np.float32]]:
-    """Rounds it to 16 bits."""
+def round_matrix(weight: NDArray[np.float32], largest: int) -> tuple[NDArray[np.int16], NDArray[np.float32]]:
+    """Rounds it to 16 bits, with no code beyond `largest`."""
     codes, scales = np.empty(weight.shape, np.int16), []
     for start in range(0, weight.shape[1], BLOCK):
         block = weight[:, start : start + BLOCK].astype(np.float64)
-        scales.append(
-            scale := np.maximum(np.linalg.norm(block, axis=1) / LENGTH, np.abs(block).max(1) / LARGEST_WEIGHT)
-        )
+        scales.append(scale := np.maximum(np.linalg.norm(block, axis=1) / LENGTH, np.abs(block).max(1) / largest))
         codes[:, start : start + BLOCK] = np.rint(block / np.where(scale, scale, 1)[:, None])
     return _in_panels(codes), _in_panels(np.stack(scales, 1).astype(np.float32))[..., 0]
 

@@ -3,19 +3,22 @@
 import math
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
+from functools import partial
 
 import numpy as np
 import pytest
 
-from anaume.bundle.program import ALIGNMENT, BLOCK, INT16_MAX, LARGEST_INPUT, LARGEST_WEIGHT, PANEL
+from anaume.bundle.program import ALIGNMENT, BLOCK, INT16_MAX, PANEL, WINOGRAD_INPUT, WINOGRAD_WEIGHT
 from model_server.backends.native.calls import Calls, Rounding, Value, as_matrix
 from model_server.backends.native.instruction_sets import usable_instruction_sets
 from model_server.backends.native.library import load_library
 from model_server.backends.native.operands import ACTIVATIONS, Texts
 from model_server.backends.native.team import Team
-from tracing.targets.panels import pack_int8, round_matrix
+from tracing.targets import panels
+from tracing.targets.panels import pack_int8
 
-INT16 = Rounding(LARGEST_INPUT)
+INT16 = Rounding(WINOGRAD_INPUT)
+round_matrix = partial(panels.round_matrix, largest=WINOGRAD_WEIGHT)
 ACTIVATED = {
     None: lambda x: x,
     "gelu": lambda x: x * (1 + np.vectorize(math.erf)(x / math.sqrt(2))) / 2,
@@ -86,6 +89,8 @@ def test_no_sum_overflows_however_the_values_line_up(team, normal):
     x = x.astype(np.float32)
     for size, weight_size in [(1, 1), (1e-25, 1e20), (3e37, 1e-9)]:
         assert_near_product(linear(team, x * size, x * weight_size), x * size, x * weight_size)
+    widest = multiply(team, x, panels.round_matrix(x, INT16_MAX), np.zeros(len(x), "f"), Rounding(INT16_MAX))
+    assert_near_product(widest.floats, x, x)
 
 
 def test_zeros_give_the_bias_and_nan_spoils_only_its_own_row(team, normal):
@@ -103,11 +108,11 @@ def test_the_largest_codes_still_fit_winograds_sums(team):
     x[:, 0], weight[:, BLOCK // 2] = (signs := np.tile([1, -1], 6)), signs
     x[:, BLOCK // 2] = weight[:, 0] = 0.5
     codes = run(team, "quantize", x, INT16).rounded.codes
-    assert int(codes.max()) + int(round_matrix(weight)[0].max()) == LARGEST_INPUT + LARGEST_WEIGHT == INT16_MAX
+    assert int(codes.max()) + int(round_matrix(weight)[0].max()) == WINOGRAD_INPUT + WINOGRAD_WEIGHT == INT16_MAX
     assert_near_product(linear(team, x, weight), x, weight)
 
 
-@pytest.mark.parametrize("largest", [LARGEST_INPUT, INT16_MAX])
+@pytest.mark.parametrize("largest", [WINOGRAD_INPUT, INT16_MAX])
 def test_every_instruction_set_gives_the_same_integers(normal, largest):
     x, (weight_codes, weight_scales), outcomes = normal(29, 700) ** 5, round_matrix(normal(45, BLOCK)), set()
     for name in usable_instruction_sets():
@@ -127,7 +132,7 @@ def test_every_instruction_set_gives_the_same_integers(normal, largest):
 @pytest.mark.parametrize("bits", [8, 16])
 @pytest.mark.parametrize(("rows", "width"), [(1, 5), (150, 600)])
 def test_rounding_within_a_step_equals_rounding_after_it(team, normal, bits, rows, width):
-    x, rounding = normal(rows, width), Rounding(LARGEST_INPUT, tuple(normal(2, width)) if bits == 8 else None)
+    x, rounding = normal(rows, width), Rounding(WINOGRAD_INPUT, tuple(normal(2, width)) if bits == 8 else None)
     arguments = team, x, round_matrix(normal(width, width)), normal(width)
     normed = run(team, "norm", x, None, tuple(normal(2, width)), 1e-5, rounding)
     for floats, within in [
