@@ -11,7 +11,7 @@ INSTALLED_FROM := pyproject.toml constraints.txt
 .PHONY: help install run test test-all collect test-py310 lint format chaos bench agreement homophones tasks soak fairness pins clean
 
 help: ## List the targets
-	@awk -F ':.*## ' '/^[a-z0-9-]+:.*## / {printf "  make %-14s %s\n", $$1, $$2}' $(MAKEFILE_LIST)
+	@awk -F ':.*## ' '/^[a-z0-9-]+:.*## / {printf "  make %-16s %s\n", $$1, $$2}' $(MAKEFILE_LIST)
 
 install: $(INSTALLED) ## Make .venv with the pinned versions
 
