@@ -47,6 +47,8 @@ class Format1:
 
     def _is_sound(self, records: list[Record], part: AnsweredPart) -> bool:
         options = self.index.options
+        if options.whole_word:  # The search was not pruned, so it gave other lists and shares.
+            return False
         if options.task != "fill" and not all(map(self._has_plain_texts, records)):
             return False
         if options.task == "rank" and part.bad:  # A prior of minus infinity was refused.

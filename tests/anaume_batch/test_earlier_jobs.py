@@ -31,8 +31,9 @@ def restore(tmp_path):
     return copy
 
 
-def run(source, output, task="fill", model=BUNDLES / "1-onnx", force=False):
-    options = Options(None, None, "texts" if task == "rank" else "text", task, {"top_k": 5} if task == "fill" else {})
+def run(source, output, task="fill", model=BUNDLES / "1-onnx", force=False, **flags):
+    defaults = ({"top_k": 5} if task == "fill" else {}) | flags
+    options = Options(None, None, "texts" if task == "rank" else "text", task, defaults)
     return run_job(str(source), str(output), model, options, StoreSettings(), force, None)
 
 
@@ -81,6 +82,13 @@ def test_it_goes_on_and_ends_as_a_new_job_would(restore, tmp_path, capfd, name, 
     fresh = run(source, tmp_path / output.name, task, model)
     assert (contents(output), resumed.errors.bad) == (contents(tmp_path / output.name), fresh.errors.bad)
     assert run(source, output, task, model).earlier == resumed.records
+
+
+def test_whole_words_from_the_unpruned_search_are_not_mixed_with_new_ones(restore, tmp_path, capfd):
+    source, output = restore("whole-word", "jsonl")
+    for each in (output, fresh := tmp_path / output.name):
+        run(source, each, whole_word=True)
+    assert (contents(output), capfd.readouterr().err.count(AGAIN)) == (contents(fresh), 1)
 
 
 def test_another_model_or_input_is_still_refused_and_loses_nothing(restore):
