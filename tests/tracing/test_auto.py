@@ -181,8 +181,12 @@ def test_a_bundle_or_a_store_takes_only_the_precision_that_it_has(bundle, start,
     exact, rounded = bundle("bert"), bundle("bert", "native")
     assert start(exact, precision="fp32", target="onnx") == (read_manifest(exact), [])
     for source in (rounded, make_store(tmp_path / "store", {"a/1": exact, "b/1": rounded})):
-        with pytest.raises(TraceError, match="need a Hub name or a checkpoint"):
+        with pytest.raises(TraceError, match=r"precision is int16.*Leave out '--precision fp32', or give the Hub name"):
             start(source, precision="fp32")
+    with pytest.raises(TraceError, match=r"target is native.*Leave out '--target onnx'"):
+        start(rounded, target="onnx")
+    with pytest.raises(TraceError, match="need a Hub name or a checkpoint"):
+        start(exact, precision="fp32", max_tokens=32)
 
 
 @pytest.mark.parametrize(("module", "extra"), [("model_server.backends.native", "native"), ("onnx", "trace")])

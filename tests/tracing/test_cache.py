@@ -265,7 +265,7 @@ def test_what_cannot_be_traced_is_told_at_once(bundle, checkpoint, tmp_path, mon
     for source, options, cause in [
         ("bundles/mistyped", {}, "is not a bundle"),
         ("~nobody-at-all/model", {}, "is not a bundle"),
-        (bundle("bert"), {"precision": "int8"}, "need a Hub name or a checkpoint"),
+        (bundle("bert"), {"precision": "int8"}, "whose precision is fp32"),
         (checkpoint("bert"), {"precision": "int4"}, "'--precision' takes auto, fp32"),
         (checkpoint("bert"), {"tokenizer": tmp_path, "threads": 0}, "ANAUME_THREADS"),
         (checkpoint("bert"), {}, "Point ANAUME_HOME elsewhere"),

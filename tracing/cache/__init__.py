@@ -35,8 +35,8 @@ def servable(source: str, options: TraceOptions, device: str, begun: TracedModel
     the precision that is fastest here.
     """
     if not is_checkpoint(source):
-        if options != TraceOptions() and not _already_has(path_of(source), options):
-            raise TraceError(f"The options for tracing need a Hub name or a checkpoint, and {source} is neither.")
+        if options != TraceOptions():
+            _check_already_has(source, options)
         yield path_of(source)
         return
     plan = make_plan(options, device, begun.precision if begun else None)
@@ -58,13 +58,22 @@ def servable(source: str, options: TraceOptions, device: str, begun: TracedModel
         yield bundle
 
 
-def _already_has(folder: Path, options: TraceOptions) -> bool:
-    """Whether the options ask only for the target and the precision that a bundle, or all in a store, have."""
-    bundles = [folder] if (folder / MANIFEST_FILE).exists() else [each.folder for each in Store(folder).scan()]
-    manifests = [read_manifest(each, check_files=False) for each in bundles]
-    return replace(options, target=None, precision="auto") == TraceOptions() and all(
-        options.target in (None, each.target) and options.precision in ("auto", each.precision) for each in manifests
-    )
+def _check_already_has(source: str, options: TraceOptions) -> None:
+    """The options may ask only for the target and the precision that a bundle, or all in a store, have."""
+    if replace(options, target=None, precision="auto") != TraceOptions():
+        raise TraceError(f"The options for tracing need a Hub name or a checkpoint, and {source} is neither.")
+    folder = path_of(source)
+    for bundle in [folder] if (folder / MANIFEST_FILE).exists() else [each.folder for each in Store(folder).scan()]:
+        manifest = read_manifest(bundle, check_files=False)
+        for flag, asked, own in (
+            ("precision", options.precision, manifest.precision),
+            ("target", options.target, manifest.target),
+        ):
+            if asked not in (None, "auto", own):
+                raise TraceError(
+                    f"{bundle} is a bundle whose {flag} is {own}, and only tracing can change that. "
+                    f"Leave out '--{flag} {asked}', or give the Hub name or the checkpoint that it was traced from."
+                )
 
 
 def _bundle_of_job(request: Request, folder: CacheFolder, begun: TracedModel | None) -> Path | None:
