@@ -117,16 +117,16 @@ def request_of(record: Record, options: Options) -> dict[str, Any]:
 
 def note_on_missing_flag(records: Iterable[Record], options: Options) -> str | None:
     """A notice for the user, if a record looks like a request that this job does not make."""
-    unread = [name for name in _FLAGGED_FIELDS if name in REQUESTS[options.task].model_fields.keys() - options.defaults]
+    unset = REQUESTS[options.task].model_fields.keys() - options.defaults
+    unread = {plain_name(field): field for field in _FLAGGED_FIELDS if field in unset}
     for record in records:
         task = record.fields.get("task")
         if isinstance(task, str) and task in REQUESTS and task != options.task:
             return f"The field 'task' is only copied to the output. To {task} the records, pass --task {task}."
-        for name in unread:
-            if (bool if name == "prefix" else is_true)(record.fields.get(name)):
-                return (
-                    f"The field {name!r} is only copied to the output. To have it read, pass {_FLAGGED_FIELDS[name]}."
-                )
+        for name, value in record.fields.items():
+            if (field := unread.get(plain_name(name))) and (bool if field == "prefix" else is_true)(value):
+                flag = _FLAGGED_FIELDS[field]
+                return f"The field {name!r} is only copied to the output. To have it read, pass {flag}."
     return None
 
 

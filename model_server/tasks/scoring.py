@@ -42,7 +42,8 @@ def advice_for(request: ScoreRequest | RankRequest) -> str:
     """What makes it cheaper, besides a shorter text."""
     if request.approximate:
         return "Split it, or shorten 'prefix'." if request.prefix else "Split it."
-    return f"To {request.task} more, set 'approximate', or set 'context' to a few dozen tokens."
+    shorten = "shorten 'prefix', " if request.prefix else ""
+    return f"To {request.task} more, {shorten}set 'approximate', or set 'context' to a few dozen tokens."
 
 
 class Prefix(NamedTuple):

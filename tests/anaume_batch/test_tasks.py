@@ -70,8 +70,9 @@ def test_prefix_and_approximate_come_from_the_record_and_then_the_job(rows, ask)
         assert [float(row[f"total_{rank}"]) for rank in (1, 2)] == near([each["total"] for each in expected])
 
 
-def test_a_prefix_is_the_users_own_field_unless_the_job_has_the_flag(batch, ask):
-    record = json.dumps({"text": PAIR[0], "prefix": "駅の"})
+@pytest.mark.parametrize("name", ["prefix", "Prefix"])
+def test_a_prefix_is_the_users_own_field_unless_the_job_has_the_flag(batch, ask, name):
+    record = json.dumps({"text": PAIR[0], name: "駅の"})
     for flags, prefix in [((), None), (("--prefix", ""), "駅の")]:
         done = batch("-", "-", "--task", "score", *flags, input=record)
         expected = ask("score", text=PAIR[0], prefix=prefix)["log_probability"]

@@ -121,6 +121,10 @@ def test_each_is_computed_once_and_stops_when_its_caller_leaves(tiers):
 def test_a_text_too_long_to_score_in_time_is_refused_at_once_with_advice(tiers):
     model, gateway = tiers(tokens_a_second=100)
     assert_error(gateway.post({"task": "score", "text": LONG}), 422, "limit_exceeded", "set 'context'")
+    for approximate in (False, True):
+        request = {"task": "score", "text": LONG, "prefix": LONG, "approximate": approximate}
+        refused = gateway.post(request, **{"X-Request-Timeout": "1"})
+        assert_error(refused, 422, "limit_exceeded", "shorten 'prefix'")
     assert model.backend.texts_run == 0
     assert gateway.post({"task": "score", "text": LONG, "context": 3}).status_code == 200
     assert gateway.post({"task": "score", "text": LONG, "approximate": True}).status_code == 200
