@@ -23,7 +23,8 @@ def measure(system: System, workload: Workload, seconds: float, rate: float, is_
         sentences, few, passages = few, few[:4], passages[:2]
     with system.start() as service:
         url = service.url + system.route
-        with_clients(url, few[:4], 2, 0)
+        # A system's memory is slow at first use, and the machine is slow for seconds after another system has stopped.
+        with_clients(url, few, 32, seconds / 2)
         before = 0 if is_brief else limit.operations_per_second(1.5)
         crowd = with_clients(url, sentences, 32, seconds)
         multiply = 0 if is_brief else (before + limit.operations_per_second(1.5)) / 2
