@@ -19,6 +19,7 @@ Floats2: TypeAlias = Annotated[_Array, "float32", 2]
 Floats3: TypeAlias = Annotated[_Array, "float32", 3]
 Indexes1: TypeAlias = Annotated[_Array, "int64", 1]
 Indexes2: TypeAlias = Annotated[_Array, "int64", 2]
+Indexes3: TypeAlias = Annotated[_Array, "int64", 3]
 Flags1: TypeAlias = Annotated[_Array, "uint8", 1]
 Bytes3: TypeAlias = Annotated[_Array, "int8", 3]
 Codes3: TypeAlias = Annotated[_Array, "int16", 3]
@@ -44,10 +45,7 @@ class Cell(IntEnum):
     """The most rows in a part."""
     GROUPS = 3
     """Each chunk of rows is shared out as this many parts."""
-    CLAIMED = 4
-    DONE = 5
-    """These two count a run's parts."""
-    ARGUMENTS = 6
+    ARGUMENTS = 4
 
 
 class Part(NamedTuple):

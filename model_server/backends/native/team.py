@@ -9,14 +9,18 @@ import numpy as np
 from model_server.backends.native.library import Library
 from model_server.backends.native.operands import Indexes2, cells
 
+# Counters are kept a line of the cache apart, so that one thread does not slow another.
+_COUNTERS_IN_A_LINE = 8
+
 
 class _Run:
     """One walk through a table of calls. A helper that is late may outlive it, so it keeps what the calls refer to."""
 
-    def __init__(self, library: Library, table: Indexes2, referred: object) -> None:
-        self._walk, self._table, self._referred = library.walk, table.copy(), referred
+    def __init__(self, library: Library, table: Indexes2, referred: object, most_threads: int) -> None:
+        progress = np.zeros((len(table), most_threads + 1, _COUNTERS_IN_A_LINE), np.int64)
+        self._walk, self._referred = library.walk, (table, progress, referred)
         self.threads, self.failures = np.zeros(1, np.int64), np.zeros(1, np.int64)
-        self._arguments = np.fromiter(cells((self._table, self.threads, self.failures)), np.int64)
+        self._arguments = np.fromiter(cells((table, progress, self.threads, self.failures)), np.int64)
         self.helpers: dict[int, Future[None]] = {}
 
     def walk(self, thread: int) -> None:
@@ -34,7 +38,7 @@ class Team:
         self._lock = threading.Lock()
 
     def run(self, table: Indexes2, referred: object) -> None:
-        run = _Run(self.library, table, referred)
+        run = _Run(self.library, table, referred, self.threads)
         try:
             with self._lock:
                 self._runs.append(run)
