@@ -21,7 +21,7 @@ _MAX_HELD_BYTES = 32 * MAX_BODY_BYTES
 # A caller may always hold this much, so that another's flood cannot shut it out.
 _SPARE_BYTES = MAX_BODY_BYTES
 # While the event loop is this many seconds behind, a caller may have only this many requests in the process.
-_LAG_SECONDS, _MOST_WHILE_BEHIND = 0.05, 256
+_LAG_SECONDS, _MOST_WHILE_BEHIND = 0.02, 256
 # An upload makes progress each time this much more arrives, so a drip does not count. An answer leaves in such pieces.
 _PIECE_BYTES = 64 * 1024
 # An answer has had the model's work, so its reader gets this long before a new request may take its place.
