@@ -89,7 +89,9 @@ def main() -> None:
     parser.add_argument("--only", nargs="+", choices=parts, default=parts)
     arguments = parser.parse_args()
     fills = make_workload(arguments.model, arguments.corpus, 128, 0).sentences
-    scores = [replace(case, text=case.text.replace("[MASK]", ""), task="score") for case in fills[:16]]
+    # They are of about one length, because a flood lets short scores in first, which would overstate the goodput.
+    middling = sorted(fills, key=lambda case: case.tokens)[len(fills) // 2 :][:8]
+    scores = [replace(case, text=case.text.replace("[MASK]", ""), task="score") for case in middling]
     with tempfile.TemporaryDirectory() as folder:
         scratch = Path(folder)
         real, small = arguments.bundle or scratch / "real", small_bundle(scratch)
