@@ -57,7 +57,9 @@ def _load(instruction_set: str, checks_bounds: bool) -> Library:
     linker = binding.JITLibraryBuilder().add_object_img(machine_code(instruction_set, checks_bounds))
     for name in (*KERNELS, "walk"):
         linker.export_symbol(f"anaume_{name}")
-    linked = linker.add_current_process().link(jit := binding.create_lljit_compiler(), "kernels")
+    # LLVM's other linker may put the code too far from its constants, and then aborts the process.
+    jit = binding.create_lljit_compiler(use_jit_link=True)
+    linked = linker.add_current_process().link(jit, "kernels")
     walk = ctypes.CFUNCTYPE(ctypes.c_int32, *[ctypes.c_void_p] * 3, *[ctypes.c_int64] * 4)(linked["anaume_walk"])
     return Library({name: linked[f"anaume_{name}"] for name in KERNELS}, walk, (linked, jit))
 

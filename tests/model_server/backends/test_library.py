@@ -10,6 +10,7 @@ import pytest
 
 from anaume.errors import AnaumeError
 from model_server.backends.native import library
+from model_server.backends.native.operands import KERNELS
 
 
 @pytest.fixture
@@ -62,3 +63,25 @@ def test_an_image_has_them_for_every_cpu_and_its_user_needs_no_home(source, coun
     library.compile_for_every_cpu()
     monkeypatch.setattr(platformdirs, "user_cache_path", no_home)
     assert [*map(library.machine_code, ("plain", "avx2", "avx-vnni", "avx512"))] == [b"1", b"2", b"3", b"4"]
+
+
+SCATTERED = """
+import mmap
+from model_server.backends.native import library
+
+library.machine_code("plain")
+library.binding.initialize_native_target()
+kept = [mmap.mmap(-1, 4096) for _ in range(20_000)]  # These fill every gap in the address space.
+gaps = []
+for size in range(1, 100):
+    gaps.append(mmap.mmap(-1, size * 4096))
+    kept.append(mmap.mmap(-1, (3 << 30) + 4096, mmap.MAP_PRIVATE, prot=0))
+for gap in gaps:
+    gap.close()
+print(len(library.load_library("plain").addresses))
+"""
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="it relies on where Linux puts memory")
+def test_it_loads_in_a_process_whose_free_addresses_are_gigabytes_apart():
+    assert int(subprocess.check_output([sys.executable, "-c", SCATTERED])) == len(KERNELS)
