@@ -15,7 +15,7 @@ _SIZE_CODES = {"limit_exceeded", "body_too_large", "unreadable_body", "overloade
 # A chunk's size is in estimated tokens. It grows until a call takes about this long, whatever the model and hardware.
 _CALL_SECONDS = 2
 _FIRST_SIZE, _LARGEST_SIZE = 4_096, limits.MAX_REQUEST_TOKENS // 4
-_PASS_TOKENS, _APPROXIMATE_PASSES = 512, 12
+_PASS_TOKENS = 512
 
 
 def estimated_tokens(request: object) -> int:
@@ -25,7 +25,7 @@ def estimated_tokens(request: object) -> int:
     lengths = [len(text) for text in texts if isinstance(text, str)] if isinstance(texts, list) else []
     # A plain fill reads its text once. The rest read it about once for each token, unless they are approximate.
     is_plain = request.get("task") in (None, "fill") and not any(map(request.get, ("targets", "joint", "whole_word")))
-    passes = 1 if is_plain else _APPROXIMATE_PASSES if request.get("approximate") is True else _PASS_TOKENS
+    passes = 1 if is_plain else limits.APPROXIMATE_PASSES if request.get("approximate") is True else _PASS_TOKENS
     before = min(len(prefix), _PASS_TOKENS) if isinstance(prefix := request.get("prefix"), str) else 0
     return 2 + sum((before + length) * min(length, passes) for length in lengths)
 

@@ -23,3 +23,5 @@ MAX_REQUEST_TOKENS = 262_144
 MAX_RESPONSE_CHARS = 16_000_000
 MAX_RECORDS = 200_000
 MAX_RECORDS_ANSWER_BYTES = 128 * 1024 * 1024
+# An approximate score reads each window of its text about this many times.
+APPROXIMATE_PASSES = 12

@@ -10,7 +10,7 @@ import numpy as np
 
 from anaume.api.rank import RankRequest
 from anaume.api.score import ScoreRequest
-from anaume.limits import MAX_MASKS
+from anaume.limits import APPROXIMATE_PASSES, MAX_MASKS
 from model_server.backends.base import Scores
 from model_server.model import Model
 from model_server.passes import Pass, Results
@@ -23,7 +23,7 @@ Group = Sequence[int]
 """The tokens that one pass hides and scores, as rising indices into a text's `pieces`."""
 
 # When `approximate` hides several tokens in one pass, about this many stay in sight between each and the next.
-GAP = 11
+GAP = APPROXIMATE_PASSES - 1
 # In a text that is longer than the model's window, a group spans at most this much of it. The rest is context.
 _SPAN_OF_WINDOW = 3 / 4
 # To keep apart from its repeat, a token tries this many groups. It starts its own only while there are few.
