@@ -76,9 +76,12 @@ class Calls:
         self, rows: Ints, width: int, token_ids: Ints, words: Matrix, positions: Ints, table: Floats | None
     ) -> Value:
         _expect_matrix(words, len(words.words) * PANEL, width, 2)
-        _expect(table, (len(table) if table is not None else 0, width))
+        if table is None:
+            table = _NONE[2]
+        else:
+            _expect(table, (len(table), width))
         out, codes = self._value(rows, width), words.words.view(np.int16)
-        self._note("embed", rows, out.floats, token_ids, codes, words.scales, positions, _or_none(table, 2))
+        self._note("embed", rows, out.floats, token_ids, codes, words.scales, positions, table)
         return out
 
     def quantize(self, x: Value, rounding: Rounding) -> Value:
@@ -251,12 +254,8 @@ def _stride(width: int) -> int:
     return (_parts(width, PANEL) | 1) * PANEL
 
 
-def _or_none(array: Floats | None, axes: int) -> Floats:
-    return _NONE[axes] if array is None else array
-
-
-def _expect(array: NDArray[Any] | None, shape: tuple[int, ...], dtype: type[np.generic] = np.float32) -> None:
-    if array is not None and (array.shape != shape or array.dtype != dtype or min(shape) < 1):
+def _expect(array: NDArray[Any], shape: tuple[int, ...], dtype: type[np.generic] = np.float32) -> None:
+    if array.shape != shape or array.dtype != dtype or min(shape) < 1:
         raise ValueError(f"it needs {np.dtype(dtype)}{list(shape)}, and has {array.dtype}{list(array.shape)}")
 
 
