@@ -172,3 +172,7 @@ def _read_standard_input() -> tuple[str, str]:
 
 def _print_json(answer: "BaseModel") -> None:
     print(answer.model_dump_json(exclude_none=True))
+
+
+def sparse() -> None:
+    raise NotImplementedError

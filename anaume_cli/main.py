@@ -14,6 +14,8 @@ from anaume.errors import AnaumeError, TraceError
 from anaume.extras import needs_extra
 from anaume_cli import calls, flags
 from anaume_cli.batch import batch
+from anaume_cli.evaluate import evaluate
+from anaume_cli.learn import learn
 from anaume_cli.trace_flags import with_trace_flags
 
 if TYPE_CHECKING:
@@ -34,8 +36,8 @@ Host = Annotated[str | None, typer.Option(help="The address to listen on.", show
 GatewayPort = Annotated[int | None, typer.Option(help="The gateway's port.", show_default="$PORT or 8080")]
 
 
-def _command(example: str) -> Callable[[Callable[..., None]], Callable[..., None]]:
-    return app.command(epilog=f"\b\nExample:\n  anaume {example}")  # \b keeps the lines from being wrapped.
+def _command(example: str, name: str | None = None) -> Callable[[Callable[..., None]], Callable[..., None]]:
+    return app.command(name, epilog=f"\b\nExample:\n  anaume {example}")  # \b keeps the lines from being wrapped.
 
 
 def _show_version(asked: bool) -> None:
@@ -195,7 +197,10 @@ _command("fill 'Paris is the [MASK] of France.'")(calls.fill)
 _command("score 'Paris is the capital of Spain.' --top-k 3")(calls.score)
 _command("rank '犬が走る。' '太が走る。'")(calls.rank)
 _command("correct 'コ一ヒーを飲む'")(calls.correct)
+_command("sparse 'Where is the station?' --top-k 10")(calls.sparse)
 _command("batch sentences.xlsx answers.xlsx --model google-bert/bert-base-cased")(with_trace_flags(batch))
+_command("eval blanks.csv --task fill --model bundles/old --model bundles/new", "eval")(evaluate)
+_command("learn pairs.csv --model FacebookAI/xlm-roberta-base --out scanner.json")(learn)
 
 
 def main() -> None:

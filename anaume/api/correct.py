@@ -5,6 +5,7 @@ from typing import Annotated, Any, Literal
 from pydantic import BaseModel, BeforeValidator, Field
 
 from anaume import limits
+from anaume.api.profile import Profile
 from anaume.api.requests import SURROGATE, Amount, TextRequest, check_text
 from anaume.errors import LimitExceeded
 
@@ -37,6 +38,8 @@ class CorrectRequest(TextRequest):
     confusions: Annotated[list[list[str]], BeforeValidator(_group_list)] | None = Field(
         None, description="Groups of strings that get mistaken for each other. By default, Japanese look-alikes."
     )
+    protect: list[str] = Field([], description="Strings that are never changed.")
+    profile: Profile | None = Field(None, description="The content of a file from `anaume learn`.")
     threshold: Amount = Field(5, description="A replacement is made if its gain is above this.")
 
 

@@ -1,0 +1,5 @@
+"""The learn command."""
+
+
+def learn() -> None:
+    raise NotImplementedError

@@ -1,0 +1,1 @@
+"""Measures models on data whose right answers are known."""
