@@ -35,6 +35,6 @@ class Options:
         stored = {"format": self.format, "encoding": self.encoding, "text_column": self.text_column} | self.defaults
         if self.sheet is not None:
             stored["sheet"] = self.sheet
-        if "confusions" in stored:
-            stored["confusions"] = hashlib.sha256(json.dumps(stored["confusions"]).encode()).hexdigest()
+        for name in stored.keys() & {"confusions", "profile"}:
+            stored[name] = hashlib.sha256(json.dumps(stored[name], sort_keys=True).encode()).hexdigest()
         return stored if self.task == "fill" else stored | {"task": self.task}

@@ -59,6 +59,8 @@ def batch(
     per_token: flags.PerToken = False,
     confusion: flags.Confusion = None,
     confusions: flags.ConfusionsFile = None,
+    protect: flags.Protect = None,
+    profile: flags.ProfileFile = None,
     threshold: flags.Threshold = None,
     text_column: Annotated[
         str | None,
@@ -104,8 +106,7 @@ def batch(
             approximate=approximate,
             weight=weight,
             per_token=per_token,
-            confusions=flags.confusion_groups(confusion, confusions),
-            threshold=threshold,
+            **flags.correct_fields(confusion, confusions, protect, profile, threshold),
         )
         _check_defaults(task, defaults)
         if text_column is None:

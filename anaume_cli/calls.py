@@ -134,6 +134,8 @@ def correct(
     text: Text,
     confusion: flags.Confusion = None,
     confusions: flags.ConfusionsFile = None,
+    protect: flags.Protect = None,
+    profile: flags.ProfileFile = None,
     threshold: flags.Threshold = None,
     model: Model = None,
     url: Url = _LOCAL_URL,
@@ -147,7 +149,7 @@ def correct(
     """
     from anaume_cli.answers import print_corrections
 
-    options = flags.given(confusions=flags.confusion_groups(confusion, confusions), threshold=threshold, model=model)
+    options = flags.correct_fields(confusion, confusions, protect, profile, threshold) | flags.given(model=model)
     mark, sent = _read_standard_input() if text == "-" else ("", text)
     with anaume.Client(url, api_key=api_key, timeout=timeout) as client:
         answer = client.correct(sent, **options)

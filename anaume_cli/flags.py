@@ -30,19 +30,36 @@ Confusion = Annotated[
     list[str] | None,
     typer.Option(
         metavar="GROUP",
-        help="Strings that get mistaken for each other, as 'their|there'. Repeat it for each group.",
-        show_default="Japanese look-alikes",
+        help="Strings that get mistaken for each other, as 'their|there', or '・|\"\"' to delete. Repeat it for each.",
+        show_default="any scanning error",
     ),
 ]
 ConfusionsFile = Annotated[Path | None, typer.Option(metavar="FILE", help="A file with such a group on each line.")]
+Protect = Annotated[
+    list[str] | None, typer.Option(metavar="STRING", help="A string that is never changed. Repeat it for each.")
+]
+ProfileFile = Annotated[Path | None, typer.Option(metavar="FILE", help="A scanner's profile, from 'anaume learn'.")]
 
 
-def confusion_groups(groups: list[str] | None, file: Path | None) -> list[list[str]] | None:
-    """The file's groups and the flags' together, or None for the built-in table."""
+def correct_fields(
+    confusion: list[str] | None,
+    confusions: Path | None,
+    protect: list[str] | None,
+    profile: Path | None,
+    threshold: float | None,
+) -> Any:
+    """The request fields for those of correct's flags that the user gave."""
+    from anaume.profile_file import read_profile
     from anaume_batch.readers.confusions import read_confusions_file, read_group
 
-    from_file = read_confusions_file(file) if file else []
-    return from_file + [read_group(group, "--confusion") for group in groups or []] or None
+    groups = read_confusions_file(confusions) if confusions else []
+    groups += [read_group(group, "--confusion") for group in confusion or []]
+    return given(
+        confusions=groups or None,
+        protect=protect or None,
+        profile=read_profile(profile) if profile else None,
+        threshold=threshold,
+    )
 
 
 def given(**flags: object) -> Any:
