@@ -10,8 +10,8 @@ from anaume.api.correct import CorrectAnswer, Correction, CorrectRequest
 from model_server.model import Model
 from model_server.passes import Pass, Results
 from model_server.tasks.base import StepwiseTask
-from model_server.tasks.comparison import CONTEXT, NEIGHBOURS, Comparison, compare, gains_above
-from model_server.tasks.confusions import LONGEST_EDIT, Edit, edited, possible_edits
+from model_server.tasks.correct.comparison import CONTEXT, NEIGHBOURS, Comparison, compare, gains_above
+from model_server.tasks.correct.confusions import LONGEST_EDIT, Edit, edited, possible_edits
 
 # A stretch of text is tokenized with this many tokens on each side of an edit. The last few are there only so that
 # the others split as they do in the whole text.

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from anaume.errors import LimitExceeded
 from anaume.limits import MAX_REPLACEMENTS, MAX_TARGET_CHARS
-from model_server.tasks.look_alikes import LOOK_ALIKES
+from model_server.tasks.correct.look_alikes import LOOK_ALIKES
 
 # A scanner tends to repeat a mistake, and two in one word hide each other: with only one of them mended, コ一ヒ一 is
 # still no word. So the same replacement in two places this close together is also tried as one edit.
@@ -68,4 +68,4 @@ def _occurrences(string: str, text: str) -> Iterator[int]:
         yield start
 
 
-_BUILT_IN = _alternatives(LOOK_ALIKES)
+_BUILT_IN = LOOK_ALIKES

@@ -23,4 +23,9 @@ _KANJI = """
 技枝 村材 札礼 折析 板坂 項頂 輪輸 員貝 責貴 実美
 """
 
-LOOK_ALIKES = [list(group) for group in (_KANA_AND_KANJI + _KANA + _SMALL_KANA + _VOICING_MARKS + _KANJI).split()]
+_GROUPS = (_KANA_AND_KANJI + _KANA + _SMALL_KANA + _VOICING_MARKS + _KANJI).split()
+
+LOOK_ALIKES = {
+    character: sorted({other for group in _GROUPS if character in group for other in group} - {character})
+    for character in "".join(_GROUPS)
+}
