@@ -10,6 +10,7 @@ if TYPE_CHECKING:
     from anaume.api.rank import RankAnswer, Ranked
     from anaume.api.score import Alternative, ScoreAnswer, ScoredToken
     from anaume.api.service import Info, ModelInfo, Token
+    from anaume.api.sparse import SparseAnswer
     from anaume.client.local import LocalModel, load
     from anaume.client.remote import AsyncClient, Client
     from anaume.errors import ServiceError
@@ -32,6 +33,7 @@ __all__ = [
     "ScoreAnswer",
     "ScoredToken",
     "ServiceError",
+    "SparseAnswer",
     "Token",
     "__version__",
     "load",
@@ -44,7 +46,8 @@ if not TYPE_CHECKING:
         """Imports on first use, so that `anaume --help` need not."""
         if name not in __all__:
             raise AttributeError(f"module 'anaume' has no attribute {name!r}")
-        homes = ("api.fill", "api.score", "api.rank", "api.correct", "api.service", "client.remote", "client.local")
+        types = (f"api.{each}" for each in ("fill", "score", "rank", "correct", "sparse", "service"))
+        homes = (*types, "client.remote", "client.local")
         modules = (import_module(f"anaume.{home}") for home in homes)
         return next(getattr(module, name) for module in modules if hasattr(module, name))
 
