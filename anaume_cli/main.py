@@ -12,7 +12,7 @@ import typer
 import anaume
 from anaume.errors import AnaumeError, TraceError
 from anaume.extras import needs_extra
-from anaume_cli import calls, flags
+from anaume_cli import calls, flags, models
 from anaume_cli.batch import batch
 from anaume_cli.evaluate import evaluate
 from anaume_cli.learn import learn
@@ -169,7 +169,7 @@ def serve(
 
 @_command("model-server bundles/cased --port 8000")
 def model_server(
-    models: Annotated[Path, typer.Argument(help=_MODELS_HELP)],
+    folder: Annotated[Path, typer.Argument(metavar="MODELS", help=_MODELS_HELP)],
     host: Host = None,
     port: Annotated[int | None, typer.Option(help="The port.", show_default="$PORT or 8000")] = None,
 ) -> None:
@@ -179,7 +179,7 @@ def model_server(
     with needs_extra("onnx", "'anaume model-server'"):
         from model_server.server import run
 
-    run(models, load_settings(ModelServerSettings, host=host, port=port))
+    run(folder, load_settings(ModelServerSettings, host=host, port=port))
 
 
 @_command("gateway --port 8080")
@@ -201,6 +201,7 @@ _command("sparse 'Where is the station?' --top-k 10")(calls.sparse)
 _command("batch sentences.xlsx answers.xlsx --model google-bert/bert-base-cased")(with_trace_flags(batch))
 _command("eval blanks.csv --task fill --model bundles/old --model bundles/new", "eval")(evaluate)
 _command("learn pairs.csv --model FacebookAI/xlm-roberta-base --out scanner.json")(learn)
+app.add_typer(models.app, name="models")
 
 
 def main() -> None:

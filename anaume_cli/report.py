@@ -8,8 +8,9 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from anaume.api.service import ModelInfo
+from anaume.api.service import ModelInfo, StoredModel
 from anaume.bundle.manifest import Manifest, Verification
+from anaume.bundle.store import version_order
 
 if TYPE_CHECKING:
     from model_server.speed_test import Speed
@@ -55,6 +56,16 @@ def print_speed(speed: "Speed") -> None:
     print_rows(
         {"Alone": f"{speed.alone_ms:.1f} ms", "Under load": f"{speed.answers_per_second:,.1f} answers/s, with {load}"}
     )
+
+
+def print_versions(versions: list[StoredModel]) -> None:
+    table = Table(box=None, pad_edge=False)
+    for title in ("Model", "Default", "Loaded", "Folder"):
+        table.add_column(title, overflow="fold")
+    for each in sorted(versions, key=lambda each: (each.name, version_order(each.version))):
+        marks = ["yes" if is_so else "no" for is_so in (each.default, each.loaded)]
+        table.add_row(Text(f"{each.name}:{each.version}"), *marks, Text(each.path), style="bold" * each.default)
+    Console().print(table if versions else "The store has no models.")
 
 
 def _agreement(figures: Verification) -> dict[str, str]:

@@ -6,7 +6,7 @@ from pydantic_core import to_json
 from anaume.api.requests import parse_request
 from anaume.api.service import LoadRequest, ManageRequest
 from anaume.errors import ManagementOff
-from anaume.http.body import read_json
+from anaume.http.body import is_on, read_json
 from anaume.http.keys import Keys
 from anaume.settings import TierSettings
 from model_server.registry.registry import Registry
@@ -28,7 +28,8 @@ def add_routes(app: FastAPI, registry: Registry, settings: TierSettings) -> None
     @app.get("/admin/models", include_in_schema=False)
     async def models(request: Request) -> Response:
         check_allowed(request)
-        return _answer({"models": [registry.describe(entry) for entry in registry]})
+        others = await registry.unlisted() if is_on(request, "all") else []
+        return _answer({"models": [*map(registry.describe, registry), *others]})
 
     @app.post("/admin/load", include_in_schema=False)
     async def load(request: Request) -> Response:

@@ -59,7 +59,7 @@ def test_errors_list_what_can_be_asked_for(managed):
 
 def test_a_version_that_fails_its_self_check_replaces_nothing(managed):
     assert_error(manage(managed, "load", "a:11"), 422, "bad_bundle", "self-check")
-    assert_error(manage(managed, "set-default", "a:11"), 404, "unknown_model")
+    assert_error(manage(managed, "set-default", "a:11"), 422, "bad_bundle", "self-check")
     assert fill(managed, "a").json()["model"] == "a:10"
 
 

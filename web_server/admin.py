@@ -11,7 +11,7 @@ from pydantic import SecretStr
 
 from anaume.api.service import StoredModel
 from anaume.errors import InvalidRequest, ManagementOff, Unavailable, UnknownModel
-from anaume.http.body import read_json
+from anaume.http.body import is_on, read_json
 from anaume.http.keys import Keys
 from anaume.http.openapi import ADMIN_ROUTES
 from web_server.proxy import checked, relay
@@ -96,7 +96,7 @@ def read_object(request: Request) -> dict[str, Any]:
 def add_routes(app: FastAPI, admin: Admin) -> None:
     async def models(request: Request) -> Response:
         admin.check(request)
-        return relay(await admin.send("GET", "models"))
+        return relay(await admin.send("GET", "models?all=true" if is_on(request, "all") else "models"))
 
     async def change(request: Request) -> Response:
         admin.check(request)

@@ -102,6 +102,10 @@ def _constant(name: str) -> float:
 
 
 def returns_errors(request: Request) -> bool:
-    if (asked := request.query_params.get(RETURN_ERRORS, "false").lower()) not in ("true", "false", "1", "0"):
-        raise InvalidRequest(f"{RETURN_ERRORS!r} must be true or false.")
+    return is_on(request, RETURN_ERRORS)
+
+
+def is_on(request: Request, parameter: str) -> bool:
+    if (asked := request.query_params.get(parameter, "false").lower()) not in ("true", "false", "1", "0"):
+        raise InvalidRequest(f"{parameter!r} must be true or false.")
     return asked in ("true", "1")

@@ -110,7 +110,7 @@ def _admin(summary: str, request: type[BaseModel] | None = None) -> dict[str, An
 
 
 ADMIN_ROUTES = {
-    "models": _admin("List every version"),
+    "models": _admin("List the versions being served, and with ?all=true the rest of the store"),
     "load": _admin("Load a version from the store", LoadRequest),
     "unload": _admin("Unload a version", ManageRequest),
     "set-default": _admin("Make a version the one that its name alone means", ManageRequest),

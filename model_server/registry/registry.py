@@ -136,6 +136,11 @@ class Registry:
         is_default, path = self._lookup(name, None) is entry, self._store.path_of(entry.bundle)
         return StoredModel(name=name, version=version, path=path, default=is_default, loaded=bool(entry.model))
 
+    async def unlisted(self) -> list[StoredModel]:
+        """The versions that are in the store, but are not being served."""
+        bundles = [] if self._store.is_multi_model else await asyncio.to_thread(self._store.scan)
+        return [self.describe(Entry(bundle)) for bundle in bundles if not self._lookup(*bundle.id)]
+
     def _parse(self, asked: str) -> tuple[str, str | None]:
         """A name or a version may itself have a colon, so a listed name decides where to split."""
         name, _, version = asked.rpartition(":")
@@ -247,20 +252,7 @@ class Registry:
 
     async def load(self, asked: str, path: str | None) -> StoredModel:
         async def change() -> StoredModel:
-            # SageMaker's names are opaque, so there a colon marks no version.
-            name, version = (asked, None) if self._store.is_multi_model else self._parse(asked)
-            bundle = self._store.find(name, version or None, path)
-            listed = self._lookup(name, None if self._store.is_multi_model else bundle.id.version)
-            if listed and (listed.bundle != bundle or listed.model):
-                raise Conflict(f"{listed.bundle.id} is already loaded.")
-            if listed:
-                listed.checksum = None
-            # A fresh start takes the highest version, so the present default must be on record before a trial.
-            default = self._default_versions.get(stored.name) if (stored := self._store.id_of(bundle)) else None
-            if stored and default and version_order(stored.version) > _order(default):
-                await asyncio.to_thread(self._store.hold_default, default.bundle, stored)
-            await self._load(entry := listed or Entry(bundle))
-            self._add(entry)
+            entry = await self._load_from_store(*self._parse_new(asked), path)
             described = self.describe(entry)
             await self._save_routing()
             return described
@@ -288,8 +280,15 @@ class Registry:
         return self.describe(entry)
 
     async def set_default(self, asked: str) -> StoredModel:
+        """A version that is in the store, but is not being served, is loaded first."""
+
         async def change() -> StoredModel:
-            await self._load(entry := self.find(asked))
+            if entry := self._lookup(*self._parse(asked)):
+                await self._load(entry)
+            else:
+                name, version = self._parse_new(asked)
+                self._store.find(name, version, None)  # The name must be safe before its default is read.
+                entry = await self._load_from_store(name, version or self._store.read_default(name), None)
             self._default_versions[entry.bundle.id.name] = entry
             log.info("%s is now the default version", entry.bundle.id)
             await self._save_routing()
@@ -297,6 +296,30 @@ class Registry:
             return self.describe(entry).model_copy(update={"saved": saved})
 
         return await asyncio.shield(self._changes.take(change))
+
+    def _parse_new(self, asked: str) -> tuple[str, str | None]:
+        """SageMaker's names are opaque, so there a colon marks no version."""
+        name, version = (asked, None) if self._store.is_multi_model else self._parse(asked)
+        return name, version or None
+
+    async def _load_from_store(self, name: str, version: str | None, path: str | None) -> Entry:
+        bundle = self._store.find(name, version, path)
+        listed = self._lookup(name, None if self._store.is_multi_model else bundle.id.version)
+        if listed and (listed.bundle != bundle or listed.model):
+            raise Conflict(f"{listed.bundle.id} is already loaded.")
+        if listed:
+            listed.checksum = None
+        if stored := self._store.id_of(bundle):
+            await asyncio.to_thread(self._hold_defaults, stored)
+        await self._load(entry := listed or Entry(bundle))
+        self._add(entry)
+        return entry
+
+    def _hold_defaults(self, tried: ModelId) -> None:
+        """A fresh start takes the highest version, so the present default must be on record before a trial."""
+        default = self._default_versions.get(tried.name)
+        if default and version_order(tried.version) > _order(default):
+            self._store.hold_default(default.bundle, tried)
 
     async def _load(self, entry: Entry) -> None:
         with Lease([entry], retries_at_once=True) as lease:

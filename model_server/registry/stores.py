@@ -14,6 +14,9 @@ class LoneBundle(Store):
         super().__init__(root)
         self.bundle = StoredBundle(model_id, root)
 
+    def scan(self) -> list[StoredBundle]:
+        return [self.bundle]
+
     def find(self, name: str, version: str | None, path: str | None) -> StoredBundle:
         if path or name != self.bundle.id.name or version not in (None, self.bundle.id.version):
             raise UnknownModel(f"This service was given the one bundle {self.bundle.id}, not a store.")

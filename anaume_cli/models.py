@@ -1,0 +1,70 @@
+"""`anaume models`: lists, loads, switches and unloads the models of a running service."""
+
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from anaume_cli.calls import AsJson, Url
+
+if TYPE_CHECKING:
+    from anaume_cli.management import Management
+
+app = typer.Typer(
+    no_args_is_help=True,
+    help="List, load, switch and unload the models of a running service.",
+    epilog="\b\nExample:\n  anaume models use ja:2",
+)
+
+_LOCAL_URL = "http://127.0.0.1:8080"
+
+AdminKey = Annotated[str | None, typer.Option(help="The service's admin key.", envvar="ANAUME_ADMIN_KEY")]
+Version = Annotated[str, typer.Argument(metavar="NAME:VERSION", help="As 'anaume models list' shows it.")]
+
+
+@app.command("list")
+def list_versions(url: Url = _LOCAL_URL, admin_key: AdminKey = None, as_json: AsJson = False) -> None:
+    """List every version in the store, and say which are defaults and which are loaded."""
+    from anaume_cli.report import print_versions
+
+    with _connect(url, admin_key) as service:
+        listing = service.versions()
+    if as_json:
+        print(listing.model_dump_json(exclude_none=True))
+    else:
+        print_versions(listing.models)
+
+
+@app.command()
+def load(model: Version, url: Url = _LOCAL_URL, admin_key: AdminKey = None) -> None:
+    """Load a version from the store, so that requests can name it. The default version stays as it is."""
+    with _connect(url, admin_key) as service:
+        loaded = service.change("load", model)
+    label = f"{loaded.name}:{loaded.version}"
+    print(f"Loaded {label}." + ("" if loaded.default else f" It answers only the requests that name {label}."))
+
+
+@app.command()
+def use(model: Version, url: Url = _LOCAL_URL, admin_key: AdminKey = None) -> None:
+    """Make a version the default, to switch or to roll back. It is loaded first if it must be."""
+    with _connect(url, admin_key) as service:
+        defaults = {each.name: each.version for each in service.versions().models if each.default}
+        new = service.change("set-default", model)
+    old = defaults.get(new.name)
+    change = "as it was before" if old == new.version else f"in place of {new.name}:{old}"
+    print(f"{new.name}:{new.version} is the default version{f', {change}' if old else ''}.")
+    if not new.saved:
+        print("The choice could not be saved in the store, so another server that reads the store will not make it.")
+
+
+@app.command()
+def unload(model: Version, url: Url = _LOCAL_URL, admin_key: AdminKey = None) -> None:
+    """Stop serving a version once its requests are answered, and free its memory. Its folder stays."""
+    with _connect(url, admin_key) as service:
+        unloaded = service.change("unload", model)
+    print(f"Unloaded {unloaded.name}:{unloaded.version}.")
+
+
+def _connect(url: str, admin_key: str | None) -> "Management":
+    from anaume_cli.management import Management
+
+    return Management(url, admin_key)
