@@ -19,6 +19,7 @@ from anaume.http.openapi import TASK_ROUTE, TOKENIZE_ROUTE
 from anaume.http.request_context import RequestContext
 from anaume.http.responses import json_response
 from anaume.settings import TierSettings
+from anaume.usage import current_usage
 from model_server import admin
 from model_server.caller_header import TakeCaller
 from model_server.engine import Body, Engine, Reply
@@ -48,12 +49,13 @@ def create_app(engine: Engine, settings: TierSettings, on_stuck: Callable[[], No
             model=unquote(request.headers[MODEL_HEADER]) if MODEL_HEADER in request.headers else None,
             as_pipeline=PIPELINE_HEADER in request.headers,
             return_errors=returns_errors(request),
+            usage=current_usage.get(),
         )
         return await run_cancellable(request, respond(request, answer))
 
     @app.post("/tokenize", **TOKENIZE_ROUTE)
     async def tokenize(request: Request) -> Response:
-        return await run_cancellable(request, respond(request, engine.tokenize))
+        return await run_cancellable(request, respond(request, partial(engine.tokenize, usage=current_usage.get())))
 
     @app.get("/info", response_model=Info, summary="What is being served")
     async def info() -> Response:

@@ -4,10 +4,11 @@ import asyncio
 import logging
 import time
 from collections import Counter
-from collections.abc import AsyncIterator, Callable, Generator, Hashable, Sequence
-from contextlib import asynccontextmanager, suppress
+from collections.abc import AsyncIterator, Callable, Generator, Hashable, Iterator, Mapping, Sequence
+from contextlib import asynccontextmanager, contextmanager, suppress
 from dataclasses import dataclass, replace
 from functools import partial
+from itertools import islice
 from typing import NamedTuple
 
 from pydantic import BaseModel
@@ -17,10 +18,12 @@ import anaume
 from anaume.api.requests import TokenizeRequest, check_array_length, parse_request
 from anaume.api.service import Info, error_content
 from anaume.callers import UNNAMED, Caller
-from anaume.errors import ApiError, NotFinite, Unavailable
+from anaume.errors import ApiError, NotFinite, Overloaded, Unavailable, UnknownModel
+from anaume.limits import MAX_ARRAY_LENGTH
 from anaume.settings import EngineSettings
+from anaume.usage import Usage
 from model_server.costing import advice, ticket_for, tokenize
-from model_server.items import Item, chars_to_tokenize, unanswered
+from model_server.items import Item, chars_to_tokenize, task_name, unanswered
 from model_server.metrics import Metrics
 from model_server.model import Model
 from model_server.passes import Pass, Results
@@ -38,6 +41,8 @@ from model_server.text.blanks import list_tokens
 log = logging.getLogger(__name__)
 
 _WATCH_SECONDS = 0.25
+# For the log, no more of a refused array's models are looked up than this.
+_MOST_NAMES = 8
 # Each kind of work on a character is about this many times cheaper than tokenizing it.
 _WRITING_DISCOUNT, _DECODING_DISCOUNT, _PARSING_DISCOUNT = 20, 10, 4
 
@@ -91,37 +96,47 @@ class Engine:
         model: str | None = None,
         as_pipeline: bool = False,
         return_errors: bool = False,
+        usage: Usage | None = None,
     ) -> Reply:
         """Answers a request or a list of them, given as decoded JSON or as a `Body`. Raises Overloaded if full.
 
         Every request is validated before any reaches the model. `model` is the one that the caller's URL names.
         With `return_errors`, a bad request in a list gets its error in place of its answer.
+        `usage` is filled in, even if this raises.
         """
-        started, caller = self._clock(), terms.caller
+        started, caller, usage = self._clock(), terms.caller, usage or Usage()
         content = await self._decoded(content, caller)
         values, is_array = (content, True) if isinstance(content, list) else ([content], False)
-        check_array_length(len(values))
-        if model is not None:  # A wrong name in the URL is no item's fault.
-            find_for(self.registry, caller, model)
-        items = []
-        for index, value in enumerate(values):
-            items.append(item := Item(value, index if is_array else None, as_pipeline, return_errors and is_array))
-            await self._pacer.run(caller, item.chars // _PARSING_DISCOUNT, partial(item.parse, model), not index)
-        is_long = len(items) > 1 or any(issubclass(item.task_type, StepwiseTask) for item in unanswered(items))
-        async with self.registry.using(lambda: self._find(unanswered(items), caller), is_long) as models:
-            for item, each in zip(valid := unanswered(items), models, strict=True):
-                item.assign(each, caller)
-            ticket = await self._answer(valid, terms)
-            for each, count in Counter(item.model for item in valid if isinstance(item.outcome, bytes)).items():
-                self.metrics.count_answers(each.id, count, self._clock() - started, ticket.queue_seconds)
+        for task in set(map(task_name, values[:MAX_ARRAY_LENGTH])):
+            usage.note_task(task)
+        with self._noting_models(values, model, caller, usage):
+            check_array_length(len(values))
+            if model is not None:  # A wrong name in the URL is no item's fault.
+                find_for(self.registry, caller, model)
+            items = []
+            for index, value in enumerate(values):
+                items.append(item := Item(value, index if is_array else None, as_pipeline, return_errors and is_array))
+                await self._pacer.run(caller, item.chars // _PARSING_DISCOUNT, partial(item.parse, model), not index)
+            is_long = len(items) > 1 or any(issubclass(item.task_type, StepwiseTask) for item in unanswered(items))
+            async with self.registry.using(lambda: self._find(unanswered(items), caller), is_long) as models:
+                for item, each in zip(valid := unanswered(items), models, strict=True):
+                    item.assign(each, caller)
+                for each in set(models):
+                    usage.note_model(str(each.id))
+                ticket = await self._answer(valid, terms, usage)
+                answered = Counter((item.model.id, item.task_name) for item in valid if isinstance(item.outcome, bytes))
+                for (model_id, task), count in answered.items():
+                    self.metrics.count_answers(model_id, task, count, self._clock() - started, ticket.queue_seconds)
+        usage.failed_items = len(items) - answered.total()
         joined = b",".join(_json_of(item.outcome) for item in items)
         return Reply(b"[%b]" % joined if is_array else joined, ticket.queue_seconds, ticket.model_seconds)
 
-    async def tokenize(self, content: object, terms: Terms = NO_TERMS) -> Reply:
+    async def tokenize(self, content: object, terms: Terms = NO_TERMS, usage: Usage | None = None) -> Reply:
         content, caller = await self._decoded(content, terms.caller), terms.caller
         size, parse = chars_to_tokenize(content), partial(parse_request, TokenizeRequest, content)
         request = await self._pacer.run(caller, size // _PARSING_DISCOUNT, parse)
         async with self.registry.using(lambda: [find_for(self.registry, caller, request.model)]) as (model,):
+            (usage or Usage()).note_model(str(model.id))
             answer = await self._pacer.run(caller, size, lambda: to_json(list_tokens(model.tokenizer, request.text)))
         return Reply(answer)
 
@@ -140,6 +155,21 @@ class Engine:
             return await self._pacer.run(caller, content.size // _DECODING_DISCOUNT, content.decode)
         return content
 
+    @contextmanager
+    def _noting_models(
+        self, values: Sequence[object], in_url: str | None, caller: Caller, usage: Usage
+    ) -> Iterator[None]:
+        """Finds which models a request meant, if it is refused before it gets them. A 429 is spared this work."""
+        try:
+            yield
+        except ApiError as error:
+            if not (usage.model or isinstance(error, Overloaded)):
+                names = (in_url or each.get("model") for each in values[:MAX_ARRAY_LENGTH] if isinstance(each, dict))
+                for name in islice({name for name in names if isinstance(name, str | None)}, _MOST_NAMES):
+                    with suppress(UnknownModel):
+                        usage.note_model(str(find_for(self.registry, caller, name).bundle.id))
+            raise
+
     def _find(self, items: Sequence[Item], caller: Caller) -> list[Entry]:
         """The entry of each item that gets no error for naming its model."""
         entries: dict[str | None, Entry] = {}
@@ -149,7 +179,7 @@ class Engine:
                     entries[item.request.model] = find_for(self.registry, caller, item.request.model)
         return [entries[item.request.model] for item in unanswered(items)]
 
-    async def _answer(self, items: Sequence[Item], terms: Terms) -> Ticket:
+    async def _answer(self, items: Sequence[Item], terms: Terms, usage: Usage) -> Ticket:
         """Gives each item its outcome, from the cache if it can."""
         firsts: dict[Hashable, Item] = {}
         if self._cache.is_on:
@@ -158,7 +188,11 @@ class Engine:
             firsts = {item.key: item for item in reversed(unanswered(items))}
             self.metrics.count_lookups("hit", len(items) - len(unanswered(items)))
         copies = Counter(firsts.get(item.key, item) for item in unanswered(items))
-        await tokenize(copies, sum(len(_json_of(item.outcome)) for item in items if item.outcome), terms, self._pacer)
+        cached_bytes = sum(len(_json_of(item.outcome)) for item in items if item.outcome)
+        try:
+            await tokenize(copies, cached_bytes, terms, self._pacer)
+        finally:
+            usage.tokens_needed = sum(item.task.tokens for item in copies if item.task)
         distinct = list(copies)
         ticket, fit = ticket_for(distinct, terms), partial(advice, items)
         # Waiting for a request in another lane, or with more time, could make this one late.
@@ -169,23 +203,23 @@ class Engine:
             if mine := [item for item in waiting if item not in theirs]:
                 ticket = replace(ticket_for(mine, terms), is_bulk=ticket.is_bulk)
                 with self.scheduler.admitted(ticket, fit):
-                    await self._compute_for_all(mine, ticket, group)
+                    await self._compute_for_all(mine, ticket, group, usage)
             for item, future in theirs.items():
                 item.outcome = await asyncio.shield(future)
         for item in unanswered(items):
             item.outcome = firsts[item.key].outcome
         return ticket
 
-    async def _compute_for_all(self, items: Sequence[Item], ticket: Ticket, group: Hashable) -> None:
+    async def _compute_for_all(self, items: Sequence[Item], ticket: Ticket, group: Hashable, usage: Usage) -> None:
         shared = {(group, item.key): item for item in items} if self._cache.is_on else {}
         self.metrics.count_lookups("miss", len(shared))
         with self._cache.computing(shared) as answers:
-            await self._compute(items, ticket)
+            await self._compute(items, ticket, usage)
             for key, item in shared.items():
                 if isinstance(item.outcome, bytes):
                     self._cache.put(item.key, answers.setdefault(key, item.outcome))
 
-    async def _compute(self, items: Sequence[Item], ticket: Ticket) -> None:
+    async def _compute(self, items: Sequence[Item], ticket: Ticket, usage: Usage) -> None:
         """All the tasks take each step together, so that their passes share batches."""
         tasks = {item: (item.task, item.task.run()) for item in items if item.task}
         results: Results | None = None
@@ -202,11 +236,20 @@ class Engine:
             results = {}
             for model, owners in passes.items():
                 results = {**results, **await self.scheduler.run(ticket, model, list(owners))}
+                self._count_tokens(model, owners, usage)
                 for item in dict.fromkeys(item for each, item in owners.items() if not results[each]):
                     log.warning("%s gave scores that are not finite for one request", model.id)
                     with item.blamed():
                         raise NotFinite(f"{model.id} gives scores that are not finite for this text.")
         self.metrics.queue_seconds.observe(ticket.queue_seconds)
+
+    def _count_tokens(self, model: Model, owners: Mapping[Pass, Item], usage: Usage) -> None:
+        by_task = Counter[str]()
+        for each, item in owners.items():
+            by_task[item.task_name] += len(each.ids)
+        for task, tokens in by_task.items():
+            self.metrics.count_tokens(model.id, task, tokens)
+            usage.tokens_read += tokens
 
     async def _forget(self, model: Model) -> None:
         await self.scheduler.forget(model)

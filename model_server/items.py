@@ -26,6 +26,7 @@ class Item:
     def __init__(self, value: object, index: int | None, as_pipeline: bool, keeps_error: bool) -> None:
         """`index` is its place in the array, if it is in one. Unless it `keeps_error`, its error fails them all."""
         self._value, self._index, self._as_pipeline, self._keeps_error = value, index, as_pipeline, keeps_error
+        self.task_name = task_name(value)
         self.chars = chars_to_tokenize(value)
         self.task: Task | None = None
         self.outcome: bytes | ApiError | None = None
@@ -71,14 +72,17 @@ def chars_to_tokenize(value: object) -> int:
         return 0
 
 
-def _task_type(value: object) -> type[Task]:
+def task_name(value: object) -> str:
+    """The task of a request that is not yet validated. It is empty if there is no such task."""
     name = value.get("task") if isinstance(value, dict) else None
-    if name is None:
-        if isinstance(value, dict) and (tasks := _tasks_with_fields(value.keys())):
-            raise InvalidRequest(f"The request has no 'task', but its fields are those of {' or '.join(tasks)}.")
-        return TASKS["fill"]
-    if not isinstance(name, str) or name not in TASKS:
+    return "fill" if name is None else name if isinstance(name, str) and name in TASKS else ""
+
+
+def _task_type(value: object) -> type[Task]:
+    if not (name := task_name(value)):
         raise InvalidRequest(f"'task' must be one of {', '.join(TASKS)}.")
+    if isinstance(value, dict) and value.get("task") is None and (tasks := _tasks_with_fields(value.keys())):
+        raise InvalidRequest(f"The request has no 'task', but its fields are those of {' or '.join(tasks)}.")
     return TASKS[name]
 
 

@@ -1,5 +1,6 @@
 """What the model server measures about its queue and batches."""
 
+from collections import defaultdict
 from collections.abc import Mapping
 from contextlib import suppress
 
@@ -23,12 +24,15 @@ class Metrics:
         self.backlog = Gauge("anaume_model_backlog_seconds", "Time that those tokens will take.", registry=registry)
         self._tokens = Counter("anaume_model_caller_tokens", "Tokens read.", ["caller"], registry=registry)
         self._lookups = Counter("anaume_model_cache_lookups", "Cache look-ups.", ["result"], registry=registry)
-        self._by_model = [
-            Counter(f"anaume_model_{name}", meaning, ["model", "version"], registry=registry)
+        self._tasks = defaultdict[ModelId, set[str]](set)
+        """The tasks that each model has series for."""
+        *self._of_answers, self._task_tokens = [
+            Counter(f"anaume_model_{name}", meaning, ["model", "version", "task"], registry=registry)
             for name, meaning in {
                 "answers": "Answers given.",
                 "answer_seconds": "Time that those answers took.",
                 "answer_queue_seconds": "Of that, the time waiting for the model.",
+                "task_tokens": "Tokens read.",
             }.items()
         ]
         self.loaded = Gauge("anaume_model_loaded", "Models in memory.", registry=registry)
@@ -53,15 +57,21 @@ class Metrics:
         for caller, tokens in by_caller.items():
             self._tokens.labels(caller).inc(tokens)
 
-    def count_answers(self, model_id: ModelId, count: int, seconds: float, queue_seconds: float) -> None:
-        for counter, each in zip(self._by_model, (1, seconds, queue_seconds), strict=True):
-            counter.labels(*model_id).inc(count * each)
+    def count_answers(self, model_id: ModelId, task: str, count: int, seconds: float, queue_seconds: float) -> None:
+        self._tasks[model_id].add(task)
+        for counter, each in zip(self._of_answers, (1, seconds, queue_seconds), strict=True):
+            counter.labels(*model_id, task).inc(count * each)
+
+    def count_tokens(self, model_id: ModelId, task: str, tokens: int) -> None:
+        self._tasks[model_id].add(task)
+        self._task_tokens.labels(*model_id, task).inc(tokens)
 
     def forget(self, model_id: ModelId) -> None:
         """Otherwise a multi-model endpoint would gather labels without end."""
-        for counter in self._by_model:
-            with suppress(KeyError):
-                counter.remove(*model_id)
+        for task in self._tasks.pop(model_id, ()):
+            for counter in (*self._of_answers, self._task_tokens):
+                with suppress(KeyError):
+                    counter.remove(*model_id, task)
 
     def count_lookups(self, result: str, count: int) -> None:
         if count:

@@ -8,18 +8,12 @@ from pathlib import Path
 
 import httpx
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
-from prometheus_client.parser import text_string_to_metric_families
 
 from tests.support.forks import both_tiers
+from tests.support.metrics import sample
 from tests.support.services import serving, wait_until
 
 REQUEST = {"text": "秘密の[MASK]"}
-
-
-def sample(service, name, **labels):
-    families = text_string_to_metric_families(service.client.get("/metrics", headers={"connection": "close"}).text)
-    samples = [each for family in families for each in family.samples if each.name == name]
-    return sum(each.value for each in samples if labels.items() <= each.labels.items())
 
 
 def test_counts_are_right_across_workers_and_their_deaths(bundle):

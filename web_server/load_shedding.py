@@ -14,6 +14,7 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 from anaume.errors import Overloaded
 from anaume.http.gate import Visit, has_body, visit_of
 from anaume.http.responses import ERROR_SHAPE
+from anaume.usage import current_usage
 
 # In a request's scope, once the model server has refused it: the seconds of work that were in its way.
 BACKLOG = "anaume.backlog"
@@ -32,6 +33,7 @@ class _Refusal:
     size: int
     timeout: float
     dialect: dict[str, Any]
+    task: str
     places: int = 0
     """Each like request that is answered leaves room for one more, so the queue is refilled evenly."""
 
@@ -49,6 +51,7 @@ class RepeatRefusals:
         if refusal := self._covering(scope):
             if not refusal.places:
                 scope.update(refusal.dialect)
+                current_usage.get().task = refusal.task
                 raise Overloaded(refusal.backlog_seconds)
             refusal.places -= 1
         try:
@@ -60,7 +63,8 @@ class RepeatRefusals:
                 now, dialect = time.monotonic(), {name: scope[name] for name in [ERROR_SHAPE] if name in scope}
                 self._refusals = {each: refusal for each, refusal in self._refusals.items() if refusal.until > now}
                 until, visit = now + min(_LONGEST_SECONDS, backlog * _PART), visit_of(scope)
-                self._refusals[likeness] = _Refusal(until, backlog, len(visit.body), visit.timeout, dialect)
+                task = current_usage.get().task
+                self._refusals[likeness] = _Refusal(until, backlog, len(visit.body), visit.timeout, dialect, task)
 
     def _covering(self, scope: Scope) -> _Refusal | None:
         if all(each.until < time.monotonic() for each in self._refusals.values()):

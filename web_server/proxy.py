@@ -1,8 +1,10 @@
 """Passes a request to the model server, and its answer back."""
 
 import json
+import re
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import dataclass, field
+from itertools import islice
 from typing import Any, NamedTuple
 from urllib.parse import quote
 
@@ -14,15 +16,16 @@ from starlette.types import Scope
 
 from anaume.api.fill import FillRequest
 from anaume.api.requests import check_array_length, parse_request
-from anaume.api.tasks import RETURN_ERRORS
-from anaume.errors import LimitExceeded, Refusal, Unavailable
+from anaume.api.tasks import REQUESTS, RETURN_ERRORS
+from anaume.errors import CallerGone, DeadlineExceeded, LimitExceeded, Overloaded, Refusal, Unavailable
 from anaume.http.between_tiers import BACKLOG_HEADER, MODEL_HEADER, PIPELINE_HEADER, deadline_headers
 from anaume.http.body import returns_errors
 from anaume.http.cancellation import run_cancellable
 from anaume.http.gate import Visit, visit_of
 from anaume.http.responses import json_response
-from anaume.limits import MAX_BODY_BYTES, MAX_JSON_VALUES
+from anaume.limits import MAX_ARRAY_LENGTH, MAX_BODY_BYTES, MAX_JSON_VALUES
 from anaume.settings import GatewaySettings
+from anaume.usage import Usage, current_usage
 from web_server.load_shedding import BACKLOG
 from web_server.upstream import Upstream
 
@@ -30,6 +33,8 @@ _REQUEST_HEADERS = ("content-type", "content-encoding")
 _RESPONSE_HEADERS = ("content-type", "retry-after", "server-timing")
 # This is longer than any model's name can be, and still fits in a header.
 _LONGEST_NAME = 2048
+# Quotes in a JSON text are escaped, so this finds only fields.
+_TASK_FIELD = re.compile(rb'"task"\s*:\s*"(%b)"' % "|".join(REQUESTS).encode())
 
 
 class Fills(NamedTuple):
@@ -80,6 +85,7 @@ class Exchange:
 
     async def fill(self, fills: Fills) -> Any:
         """The answer, in the shape that `fills` gives it."""
+        current_usage.get().note_task("fill")
         alone = len(requests := fills.requests()) == 1  # Then its errors need not speak of an array.
         body = encode_json(requests[0] if alone else requests)
         self.visit.hold(len(body))  # With its options repeated, the body can be hundreds of times the caller's.
@@ -111,7 +117,20 @@ class Proxy:
     async def handle(self, request: Request, answer: Handler, model: str | None = None) -> Response:
         visit, scope, each = visit_of(request.scope), request.scope, returns_errors(request)
         exchange = Exchange(self._upstream, visit, visit.body, request.headers, scope, model, self._transform_job, each)
-        return await run_cancellable(request, answer(exchange))
+        try:
+            return await run_cancellable(request, answer(exchange))
+        except (CallerGone, DeadlineExceeded, Overloaded, Unavailable):
+            if not (usage := current_usage.get()).task and scope["path"] != "/tokenize":
+                _note_tasks_in(visit.body, usage)
+            raise
+
+
+def _note_tasks_in(body: bytes, usage: Usage) -> None:
+    """For a request about which the model server said nothing, as after a timeout. Parsing would cost far more."""
+    named = [match[1].decode() for match in islice(_TASK_FIELD.finditer(body), MAX_ARRAY_LENGTH)]
+    has_fills = body.count(b'"text"') + body.count(b'"texts"') > len(named)
+    for task in {*named, *["fill"] * has_fills}:
+        usage.note_task(task)
 
 
 def _check_before_repeating(texts: Sequence[object], options: Mapping[str, Any]) -> None:

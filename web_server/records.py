@@ -22,6 +22,7 @@ from anaume.encoding import codec_of
 from anaume.errors import ApiError, InvalidRequest, LimitExceeded, Refusal
 from anaume.http.body import declared_codec, declares_json, decode_as, decode_json, media_type
 from anaume.limits import MAX_RECORDS, MAX_RECORDS_ANSWER_BYTES
+from anaume.usage import current_usage
 from web_server.proxy import Exchange, Fills, checked, encode_json
 
 _CSV = "text/csv"
@@ -57,10 +58,10 @@ async def answer(exchange: Exchange, translate: Callable[[object], object]) -> R
     read = _csv_request if given == _CSV else lambda text: translate(decode_json(text.encode(), {}))
     records = (_record(place, line, codec, read) for place, line in enumerate(lines))
     chunks = Chunks(records, lambda record: sum(map(estimated_tokens, record.requests)) or 1)
-    output, size, done, whole = [b""] * len(lines), 0, 0, sum(map(len, lines)) + len(lines)
+    output, size, done, failed, whole = [b""] * len(lines), 0, 0, 0, sum(map(len, lines)) + len(lines)
 
     async def work() -> None:
-        nonlocal size, done
+        nonlocal size, done, failed
         while chunk := chunks.take():
             try:
                 outcomes = await _outcomes(replace(exchange, scope={}), chunk.items)
@@ -71,6 +72,7 @@ async def answer(exchange: Exchange, translate: Callable[[object], object]) -> R
                     raise
                 outcomes = [error]
             chunks.note_answered(chunk)
+            failed += sum(isinstance(outcome, ApiError) for outcome in outcomes)
             for record, outcome in zip(chunk.items, outcomes, strict=True):
                 output[record.place] = line = (_csv_line(outcome) if as_csv else _json_line(outcome)) + b"\n"
                 size, done = size + len(line), done + len(lines[record.place]) + 1
@@ -85,6 +87,7 @@ async def answer(exchange: Exchange, translate: Callable[[object], object]) -> R
     finally:
         for worker in workers:
             worker.cancel()
+    current_usage.get().failed_items = failed  # Some records never reach the model server.
     written = _JSON_LINES[0] if given == _CSV and not as_csv else given
     # With no charset: SageMaker joins input to output only if their types are the same.
     return Response(b"".join(output), headers={"content-type": written})

@@ -11,9 +11,10 @@ from opentelemetry import propagate
 
 from anaume.callers import current_caller
 from anaume.errors import Unavailable
-from anaume.http.between_tiers import caller_headers
+from anaume.http.between_tiers import USAGE_HEADER, caller_headers, read_usage
 from anaume.http.listen import POOL_KEEP_ALIVE
 from anaume.logs import request_id
+from anaume.usage import current_usage
 
 log = logging.getLogger(__name__)
 
@@ -57,6 +58,8 @@ class Upstream:
         """httpx's client would add cookies, redirects, and a reference cycle that keeps the bodies in memory."""
         async with aclosing(await self._transport.handle_async_request(request)) as response:
             await response.aread()
+        if usage := response.headers.get(USAGE_HEADER):
+            current_usage.get().add(read_usage(usage))
         return response
 
     async def _send_once(self, request: httpx.Request) -> httpx.Response:

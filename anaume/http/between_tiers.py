@@ -10,6 +10,7 @@ from pydantic import PositiveFloat, TypeAdapter, ValidationError
 
 from anaume.callers import UNNAMED, Caller
 from anaume.errors import InvalidRequest
+from anaume.usage import Usage
 
 # The model that the caller's URL named, percent-encoded.
 MODEL_HEADER = "x-anaume-model"
@@ -23,7 +24,11 @@ KEY_ID_HEADER = "x-anaume-key-id"
 DEADLINE_HEADER = "x-anaume-deadline"
 # On a 429: the seconds of work that were in the request's way.
 BACKLOG_HEADER = "x-anaume-backlog"
+# What the model server learned about the request. The gateway does not parse a native one.
+USAGE_HEADER = "x-anaume-usage"
 
+# A longer name might not fit in a header.
+_LONGEST_MODEL = 200
 _CALLER = TypeAdapter(tuple[str, PositiveFloat, tuple[str, ...] | None])
 _DEADLINE = TypeAdapter(tuple[PositiveFloat, float])
 
@@ -41,6 +46,17 @@ def read_caller(header: str | None, key_id: str) -> Caller:
         return Caller(*_CALLER.validate_json(header), key_id) if header else Caller(UNNAMED.name, key_id=key_id)
     except ValidationError:
         raise InvalidRequest(f"The header {CALLER_HEADER} is for the gateway's use; leave it out.") from None
+
+
+def usage_header(usage: Usage) -> bytes:
+    model = usage.model[:_LONGEST_MODEL]
+    return json.dumps(
+        [usage.task, model, usage.tokens_needed, usage.tokens_read, usage.failed_items, usage.code]
+    ).encode()
+
+
+def read_usage(header: str) -> Usage:
+    return Usage(*json.loads(header))
 
 
 def deadline_headers(timeout: float, deadline: float) -> dict[str, str]:

@@ -8,6 +8,7 @@ from starlette.types import Scope
 
 from anaume.api.service import error_content
 from anaume.errors import ApiError
+from anaume.usage import current_usage
 
 # In a request's scope: what writes its errors, when it speaks another dialect.
 ERROR_SHAPE = "anaume.error_shape"
@@ -22,5 +23,6 @@ def response_for(error: ApiError) -> Response:
 
 
 def response_in_dialect(scope: Scope, error: ApiError) -> Response:
+    current_usage.get().code = error.code
     response: Response = scope.get(ERROR_SHAPE, response_for)(error)
     return response

@@ -163,6 +163,29 @@ tests:
             exp_annotations:
               summary: Over 10% of the requests of bulk get 429. It should send less, or get more weight.
 
+  # A rare task that often times out fires, although the service as a whole is not overloaded.
+  - interval: 1m
+    input_series:
+      - series: 'anaume_gateway_caller_requests_total{job="anaume", instance="a", task="fill", status="200"}'
+        values: 0+10000x20
+      - series: 'anaume_gateway_caller_requests_total{job="anaume", instance="a", task="fill", status="429"}'
+        values: 0+20x20
+      - series: 'anaume_gateway_caller_requests_total{job="anaume", instance="a", task="score", status="200"}'
+        values: 0+10x20
+      - series: 'anaume_gateway_caller_requests_total{job="anaume", instance="a", task="score", status="504"}'
+        values: 0+5x20
+      - series: 'anaume_gateway_caller_requests_total{job="anaume", instance="a", task="none", status="429"}'
+        values: 0+5x20
+    alert_rule_test:
+      - {eval_time: 10m, alertname: AnaumeTaskRefused, exp_alerts: []}
+      - {eval_time: 18m, alertname: AnaumeOverloaded, exp_alerts: []}
+      - eval_time: 18m
+        alertname: AnaumeTaskRefused
+        exp_alerts:
+          - exp_labels: {job: anaume, task: score, severity: info}
+            exp_annotations:
+              summary: Over 10% of score requests get 429 or 504. Add capacity, or send shorter texts.
+
   # A lasting backlog fires, but not a burst.
   - interval: 1m
     input_series:

@@ -78,6 +78,16 @@ groups:
         annotations:
           summary: "Over 10% of the requests of {{ $labels.caller }} get 429. It should send less, or get more weight."
 
+      # A rare but costly task can fail every time, and still be under 1% of all requests.
+      - alert: AnaumeTaskRefused
+        expr: |
+          sum by (job, task) (rate(anaume_gateway_caller_requests_total{status=~"429|504", task!="none"}[2m]))
+            / sum by (job, task) (rate(anaume_gateway_caller_requests_total[2m])) > 0.1
+        for: 15m
+        labels: {severity: info}
+        annotations:
+          summary: "Over 10% of {{ $labels.task }} requests get 429 or 504. Add capacity, or send shorter texts."
+
       - alert: AnaumeBacklogHigh
         expr: avg_over_time(anaume_model_backlog_seconds[2m]) > 20
         for: 10m

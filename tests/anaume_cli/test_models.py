@@ -62,4 +62,5 @@ def test_a_failure_names_its_cause_and_changes_nothing(models, managed, argument
     managed.client.post("/admin/load", json={"model": "ja:10"}, headers=ADMIN)
     result = models(*arguments, **options)
     assert (result.returncode, result.stdout, answering(managed)) == (1, "", "ja:9")
-    assert result.stderr.startswith("Error: ") and cause in result.stderr
+    assert result.stderr.startswith("Error: ")
+    assert cause in result.stderr

@@ -133,8 +133,9 @@ def test_metrics_go_by_torchserves_names(torchserve):
     before = [scrape(name) for name in names]
     for text in (TEXT, TEXT, TEXT, "no mask"):
         torchserve.client.post("/predictions/fill", content=text)
+    torchserve.client.post("/invocations", json={"task": "score", "text": "The end."})
     requests, refused, microseconds = (scrape(name) - earlier for name, earlier in zip(names, before, strict=True))
-    assert (requests, refused) == (3, 1)
+    assert (requests, refused) == (4, 1)
     assert microseconds > 3
 
 

@@ -1,7 +1,7 @@
 """A metrics port, with TorchServe's names beside anaume's own."""
 
 import socket
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Awaitable, Callable, Iterator
 from types import SimpleNamespace
 
@@ -42,9 +42,11 @@ def _translate(families: list[Metric]) -> Iterator[Metric]:
     host, samples = socket.gethostname(), [sample for family in families for sample in family.samples]
     for ours, (theirs, scale) in _BY_MODEL.items():
         yield (metric := Metric(theirs, f"From {ours}.", "untyped"))
+        totals = defaultdict[tuple[str, str], float](float)  # Over the tasks, which TorchServe has no label for.
         for sample in (sample for sample in samples if sample.name == ours):
-            labels = {"model_name": sample.labels["model"], "model_version": sample.labels["version"], "hostname": host}
-            metric.add_sample(theirs, labels, sample.value * scale)
+            totals[sample.labels["model"], sample.labels["version"]] += sample.value
+        for (name, version), total in totals.items():
+            metric.add_sample(theirs, {"model_name": name, "model_version": version, "hostname": host}, total * scale)
     by_class: Counter[str] = Counter()
     for sample in (sample for sample in samples if sample.name == "anaume_gateway_requests_total"):
         by_class[sample.labels["status"][0]] += int(sample.value)
