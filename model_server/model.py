@@ -13,6 +13,7 @@ from pathlib import Path
 import numpy as np
 
 from anaume.api.service import ModelInfo
+from anaume.bundle.files import QUERY_WEIGHTS_FILE
 from anaume.bundle.manifest import Manifest, ModelId, Verification, read_manifest
 from anaume.bundle.probes import Probe, read_probes
 from anaume.errors import AnaumeError, BundleError
@@ -20,7 +21,7 @@ from anaume.settings import EngineSettings
 from model_server import self_check
 from model_server.backends import load_backend
 from model_server.backends.base import Backend, Floats, Ints, Scores
-from model_server.passes import Pass
+from model_server.passes import Pass, greatest
 from model_server.scheduling.packing import Packed, Packer
 from model_server.scheduling.speed import Speed
 from model_server.text.tokenizer import Tokenizer
@@ -41,6 +42,8 @@ class Model:
         self.packer = Packer(backend.shapes, settings.batch_tokens)
         self.speed = Speed(0)
         self.probes = read_probes(folder)
+        has_table = QUERY_WEIGHTS_FILE in manifest.files
+        self.query_weights: Floats | None = np.load(folder / QUERY_WEIGHTS_FILE) if has_table else None
         # Some checkpoints round their output layer up, beyond the last token.
         unnamed = range(len(self.tokenizer.labels), manifest.vocabulary_size)
         spec = manifest.tokenizer
@@ -145,6 +148,9 @@ class Model:
         return (time.perf_counter() - started) / packed.tokens / self.concurrency
 
     def _forward(self, packed: Packed, excluded: Sequence[int] | Ints = ()) -> dict[Pass, list[Scores]]:
+        if packed.passes[0].is_pooled:
+            rows = zip(packed.passes, self.backend.pool(packed.batch()), strict=True)
+            return {each: [Scores(ids := greatest(row, each.top_k), row[ids], row[ids[:0]])] for each, row in rows}
         scores = self.backend.run(batch := packed.batch(excluded))
         if len(scores) != len(batch.wanted):
             raise ValueError(f"The backend gave {len(scores)} scores for {len(batch.wanted)} masks.")

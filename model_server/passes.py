@@ -3,7 +3,10 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
-from model_server.backends.base import Ints, Scores
+import numpy as np
+
+from anaume.bundle.manifest import SparseSpec
+from model_server.backends.base import Floats, Ints, Scores
 
 
 @dataclass(frozen=True, eq=False)
@@ -14,7 +17,20 @@ class Pass:
     masks: Sequence[int]
     top_k: int
     named: Sequence[int] = ()
+    is_pooled: bool = False
+    """Such a pass has no masks, and one result: the `top_k` tokens by their greatest logit anywhere, if above 0."""
 
 
 Results = Mapping[Pass, list[Scores]]
 """For each pass, the scores at each of its masks."""
+
+
+def greatest(values: Floats, count: int) -> Ints:
+    """The places of at most `count` values above 0, in rising order. NaN is the greatest, so that it is noticed."""
+    places = np.flatnonzero(~(values <= 0))
+    return places if len(places) <= count else np.sort(places[np.argsort(values[places])[-count:]])
+
+
+def activated(logits: Floats, spec: SparseSpec) -> Floats:
+    """A sparse vector's values, from a pooled pass's logits."""
+    return np.log1p(np.log1p(logits) if spec.activation == "log1p_relu" else logits)

@@ -3,16 +3,27 @@
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import partial
 from importlib import import_module
 from importlib.metadata import PackageNotFoundError, version
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import torch
 import transformers
 
-from anaume.bundle.files import GRAPH_INPUTS, GRAPH_OUTPUT
-from anaume.bundle.manifest import NEURON_TARGETS, Manifest, ModelId, Shape, Signature, Target, write_manifest
+from anaume.bundle.files import BOUNDARIES_INPUT, GRAPH_INPUTS, GRAPH_OUTPUT, MAXIMA_OUTPUT, QUERY_WEIGHTS_FILE
+from anaume.bundle.manifest import (
+    NEURON_TARGETS,
+    Manifest,
+    ModelId,
+    Shape,
+    Signature,
+    SparseSpec,
+    Target,
+    write_manifest,
+)
 from anaume.bundle.probes import write_probes
 from anaume.errors import Disagreement, TraceError
 from anaume.extras import import_neuron_sdk, needs_extra
@@ -27,6 +38,7 @@ from tracing.sources.fingerprint import content_of, fingerprint_of
 from tracing.sources.locate import locate_tokenizer, located
 from tracing.sources.pins import staying_on
 from tracing.sources.source import Source
+from tracing.sources.sparse_modules import read_sparse_model
 from tracing.sources.unpack import SUFFIX
 from tracing.targets import calibration, neuron
 from tracing.targets.native import NATIVE_SIGNATURE, write_native
@@ -34,6 +46,7 @@ from tracing.targets.quantize import Int8Linear, quantize
 from tracing.targets.torch_graph import write_torchscript
 from tracing.tokenizers.base import ReferenceTokenizer
 from tracing.tokenizers.fit import check_fit
+from tracing.tokenizers.sparse import fit_to_sparse_model, read_query_weights
 from tracing.tokenizers.tokenizer import load_tokenizer
 from tracing.verify import (
     Reference,
@@ -43,6 +56,7 @@ from tracing.verify import (
     verify,
     verify_int8,
     verify_tokenizer,
+    verify_vectors,
 )
 
 Progress = Callable[[str], None]
@@ -68,6 +82,9 @@ class _Checkpoint:
     references: list[Reference]
     pins: dict[str, str]
     content: list[object]
+    sparse: SparseSpec | None
+    """None unless it was published as a sparse model."""
+    query_weights: Any
 
 
 def trace(
@@ -124,10 +141,16 @@ def _read(
         model_id = _label(source, options)
         config = load_config(source, target)
         given = None if options.tokenizer is None else locate_tokenizer(options.tokenizer)
-        tokenizer = load_tokenizer(source, given, config, options.dictionary, progress)
+        load = partial(load_tokenizer, source, config=config, dictionary=options.dictionary, progress=progress)
+        tokenizer, sparse, query_weights = load(given), None, None
+        if root := source.sparse_root:
+            tokenizer, sparse = fit_to_sparse_model(tokenizer, root, found := read_sparse_model(root)), found.spec
+            query_weights = read_query_weights(root, tokenizer, config.vocab_size, load)
         progress(f"Loading the weights{', and merging the adapter' if source.has_adapter else ''}")
         model = load_model(source, config)
         content = content_of(source, given)
+    if sparse:
+        content += [sparse.model_dump(exclude_defaults=True), None if query_weights is None else query_weights.tolist()]
     encoder = make_encoder(model, tokenizer.positions_from_zero)
     # A Trainer saves its tokenizer in the folder above its steps, where a model may be too young to pass this test.
     if given and given.folder.resolve() not in (home := source.folder.resolve(), home.parent):
@@ -141,7 +164,20 @@ def _read(
         max_tokens = min(options.max_tokens or limit, max(length for _, length in shapes))
     progress("Asking transformers for reference answers")
     references = ask_transformers(model, tokenizer, max_tokens)
-    return _Checkpoint(source, model_id, model, encoder, tokenizer, max_tokens, shapes, references, pins, content)
+    return _Checkpoint(
+        source,
+        model_id,
+        model,
+        encoder,
+        tokenizer,
+        max_tokens,
+        shapes,
+        references,
+        pins,
+        content,
+        sparse,
+        query_weights,
+    )
 
 
 def _build(
@@ -158,6 +194,8 @@ def _build(
     signature = _write_graph(read, plan, folder, int8_layers)
     write_probes(folder, [reference.probe for reference in read.references])
     tokenizer.write(folder)
+    if read.query_weights is not None:
+        np.save(folder / QUERY_WEIGHTS_FILE, read.query_weights)
     needs_format_2 = plan.target == "native" or plan.precision == "fp16"
     manifest = Manifest(
         format_version=max(tokenizer.spec.format_version, 2 if needs_format_2 else 1),
@@ -181,10 +219,17 @@ def _build(
     progress("Verifying it against transformers")
     with serving(folder, manifest, encoder, settings) as served:
         verify_tokenizer(served.tokenizer, tokenizer)
+        probes, has_fallback = [each.probe for each in read.references], bool(plan.fallback)
+        if read.sparse:
+            manifest.sparse = verify_vectors(served, read.model, probes, read.sparse, has_fallback)
+        elif not in_int8:
+            with suppress(Disagreement):  # Most such models only fill, so their vectors must not cost them int16.
+                short = [each for each in probes if each.text] or probes[:1]
+                manifest.sparse = verify_vectors(served, read.model, short, SparseSpec(), has_fallback=False)
         if in_int8:
             manifest.verification = verify_int8(served, read.model, sentences.held_out)
         else:
-            manifest.verification = verify(served, read.references, has_fallback=bool(plan.fallback))
+            manifest.verification = verify(served, read.references, has_fallback and not read.sparse)
         served.self_check()
     if on_neuron:
         neuron.compile_layers(import_neuron_sdk(plan.target), plan.target, encoder, read.shapes, folder, progress)
@@ -201,8 +246,11 @@ def _write_graph(read: _Checkpoint, plan: Plan, folder: Path, int8_layers: dict[
         from tracing.targets.onnx_int8 import write_int8_onnx
         from tracing.targets.onnx_shortlist import write_fp32_onnx
 
+        if pools := bool(read.sparse) or plan.precision != "int8":
+            signature.inputs[BOUNDARIES_INPUT] = "int64[texts + 1]"
+            signature.outputs[MAXIMA_OUTPUT] = "float32[vocabulary, texts]"
         if plan.precision == "int8":
-            write_int8_onnx(encoder, folder, int8_layers)
+            write_int8_onnx(encoder, folder, int8_layers, pools)
         else:
             signature.inputs |= write_fp32_onnx(encoder, folder)
     else:

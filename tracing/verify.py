@@ -11,7 +11,7 @@ import numpy as np
 import torch
 
 from anaume.bundle.files import TORCHSCRIPT_FILE
-from anaume.bundle.manifest import NEURON_TARGETS, Manifest, Verification
+from anaume.bundle.manifest import NEURON_TARGETS, Manifest, SparseSpec, Verification
 from anaume.bundle.probes import STORED_CANDIDATES, Expected, Probe
 from anaume.errors import Disagreement, TraceError
 from anaume.settings import EngineSettings
@@ -19,6 +19,7 @@ from model_server.backends import import_backend, load_backend
 from model_server.backends.base import Backend, Floats
 from model_server.backends.neuron import NeuronBackend
 from model_server.model import Model
+from model_server.passes import Pass, activated
 from model_server.self_check import INT16_LOG_TOLERANCE, LOG_TOLERANCE, measure, probe_pass
 from model_server.text.tokenizer import Tokenizer
 from tracing.architectures.base import Encoder
@@ -30,6 +31,8 @@ from tracing.tokenizers.base import ReferenceTokenizer
 TOLERANCES = {"fp32": (1e-4, LOG_TOLERANCE), "int16": (0.01, INT16_LOG_TOLERANCE), "fp16": (0.03, 0.25)}
 # In real models, the largest error among a thousand other masks was 2 to 8 times that of the probes.
 _AUTO_TOLERANCE = 0.002
+# The most that a sparse vector's value may differ. With 'auto', half of that leaves room for other texts.
+VECTOR_TOLERANCES = {"fp32": 1e-4, "int16": 0.02, "fp16": 0.05, "int8": 0.25}
 # These are two points under what int8 should reach, to allow for the sampling error of some hundreds of masks.
 INT8_TOP1_FLOOR, INT8_TOP5_FLOOR = 0.95, 0.93
 # Model-written. They mix scripts, widths and lengths, and the two dictionaries split the first differently.
@@ -153,13 +156,36 @@ def verify(model: Model, references: Sequence[Reference], has_fallback: bool) ->
     in_scores, in_logarithms = TOLERANCES[model.backend.precision]
     in_scores = _AUTO_TOLERANCE if has_fallback else in_scores
     if not (figures.max_score_error <= in_scores and figures.max_log_error <= in_logarithms):
-        finding = (
-            f"disagrees with transformers: scores by {figures.max_score_error:.2g} ({in_scores:g} allowed), "
-            f"their logarithms by {figures.max_log_error:.2g} ({in_logarithms:g} allowed)"
+        raise _disagreement(
+            model,
+            f"scores by {figures.max_score_error:.2g} ({in_scores:g} allowed), "
+            f"their logarithms by {figures.max_log_error:.2g} ({in_logarithms:g} allowed)",
         )
-        advice = "Use fp32. " * (model.backend.precision != "fp32")
-        raise Disagreement(f"The traced model {finding}. {advice}No bundle was written.", finding)
     return figures
+
+
+def verify_vectors(
+    model: Model, reference_model: Any, probes: Sequence[Probe], spec: SparseSpec, has_fallback: bool
+) -> SparseSpec:
+    """The probes run without their masks, packed together. Returns `spec` with what was measured."""
+    passes = [Pass(np.array(each.ids), (), model.manifest.vocabulary_size, is_pooled=True) for each in probes]
+    errors, entries = [], []
+    for probe, (scores,) in zip(probes, model.scores(passes), strict=True):
+        with torch.inference_mode():
+            logits = reference_model(input_ids=torch.tensor([probe.ids]), return_dict=True).logits[0]
+        difference = activated(logits.amax(0).relu().numpy(), spec)
+        difference[scores.best_ids] -= activated(scores.best, spec)
+        errors.append(np.abs(difference).max())
+        entries.append(len(scores.best_ids))
+    error, allowed = float(np.max(errors)), VECTOR_TOLERANCES[model.backend.precision] / (1 + has_fallback)
+    if not error <= allowed:
+        raise _disagreement(model, f"sparse vectors by {error:.2g} ({allowed:g} allowed)")
+    return spec.model_copy(update={"entries": 1 + int(np.mean(entries)), "max_error": error})
+
+
+def _disagreement(model: Model, amounts: str) -> Disagreement:
+    finding, advice = f"disagrees with transformers: {amounts}", "Use fp32. " * (model.backend.precision != "fp32")
+    return Disagreement(f"The traced model {finding}. {advice}No bundle was written.", finding)
 
 
 def verify_int8(model: Model, reference_model: Any, held_out: Sequence[Sample]) -> Verification:

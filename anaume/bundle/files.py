@@ -6,6 +6,7 @@ TOKENIZER_FILE = "tokenizer.json"
 SENTENCEPIECE_FILE = "sentencepiece.model"
 LABELS_FILE = "labels.json"
 PROBES_FILE = "probes.json"
+QUERY_WEIGHTS_FILE = "query_weights.npy"
 ONNX_FILE = "model.onnx"
 WEIGHTS_FILE = "weights.bin"
 OVERFLOW_FILE = "overflow.onnx"
@@ -23,6 +24,10 @@ GRAPH_INPUTS = {
 GRAPH_OUTPUT = "log_probabilities"
 # A graph with a shortlist has two more inputs: whether to use it, and optionally the token ids to add to it.
 SHORTLIST_INPUT, NAMED_INPUT = "shortlist", "named"
+# An ONNX graph that is told where each text begins and ends among the masked positions gives their greatest logits.
+BOUNDARIES_INPUT, MAXIMA_OUTPUT = "boundaries", "maxima"
+# That takes this many tokens of the vocabulary at a time.
+POOLED_COLUMNS = 1_024
 
 
 def layers_file(shape: Shape) -> str:

@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
-from pydantic import BaseModel, ValidationError
+from pydantic import BaseModel, Field, ValidationError
 
 from anaume.errors import BundleError
 
@@ -69,6 +69,18 @@ class TokenizerSpec(BaseModel):
         return 2 if is_new or (self.mecab and self.mecab.subwords == "sentencepiece") else 1
 
 
+class SparseSpec(BaseModel):
+    """How the greatest logits become a sparse vector. The defaults are those of sentence-transformers."""
+
+    activation: Literal["relu", "log1p_relu"] = "relu"
+    prompts: dict[str, str] = {"query": "", "document": ""}
+    top_k: int | None = Field(default=None, ge=1)
+    entries: int = 0
+    """The mean size of the probes' vectors."""
+    max_error: float = 0
+    """How far their values are from those of transformers."""
+
+
 class Signature(BaseModel):
     inputs: dict[str, str]
     outputs: dict[str, str]
@@ -104,6 +116,8 @@ class Manifest(BaseModel):
     why_not_int16: str | None = None
     """Set if `--precision auto` would have chosen int16 for the CPU, and could not for this model."""
     verification: Verification | None = None
+    sparse: SparseSpec | None = None
+    """None if it cannot give sparse vectors."""
     pins: dict[str, str] = {}
     """The commit that each Hub name stood for, and the numbered URI that an MLflow URI did."""
     fingerprint: str | None = None

@@ -27,6 +27,7 @@ class Batch(NamedTuple):
     boundaries: Sequence[int]
     """Text `i` is `token_ids[boundaries[i] : boundaries[i + 1]]`."""
     wanted: Sequence[Wanted]
+    """Empty in a batch for `pool`."""
     excluded: Ints
     """The tokens that are never among the best."""
     shape: Shape | None
@@ -48,12 +49,15 @@ class Backend(Protocol):
     shapes: list[Shape]
     """The [rows, length] shapes that it was compiled for. Empty if it takes any."""
     concurrency: int
-    """How many calls to `run` may be under way at once. That many calls in a row reach every replica."""
+    """How many calls may be under way at once. That many calls in a row reach every replica."""
     spare: int
     """How many more calls it can take under a backlog. They raise throughput, but slow the calls under way."""
 
     def run(self, batch: Batch) -> list[Scores]:
         """The scores for each of `batch.wanted`."""
 
+    def pool(self, batch: Batch) -> Floats:
+        """Each token's greatest logit over all of each text's positions, as [texts, vocabulary]."""
+
     def close(self) -> None:
-        """No call to `run` may be under way."""
+        """No call may be under way."""

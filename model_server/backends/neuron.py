@@ -11,10 +11,10 @@ from anaume.bundle.files import TORCHSCRIPT_FILE, layers_file
 from anaume.bundle.manifest import Manifest, Precision, Shape
 from anaume.extras import import_neuron_sdk
 from anaume.settings import EngineSettings
-from model_server.backends.base import Batch, Scores
+from model_server.backends.base import Batch, Floats, Scores
 from model_server.backends.neuron_sdk import load_on_each_core, visible_cores
 from model_server.backends.rows import select, to_rows
-from model_server.backends.torchscript import inference
+from model_server.backends.torchscript import inference, pool_head
 
 Layers = Callable[[torch.Tensor, torch.Tensor], torch.Tensor]
 
@@ -45,16 +45,22 @@ class NeuronBackend:
             self._free_cores.put(slot % cores)
 
     def run(self, batch: Batch) -> list[Scores]:
-        token_ids, position_ids, segment_ids, masked = map(torch.from_numpy, rows := to_rows(batch))
         with inference(self._threads):
-            hidden, bias = self._host.before_layers(token_ids, position_ids, segment_ids)
-            core = self._free_cores.get()
-            try:
-                hidden = self._replicas[rows.token_ids.shape][core](hidden, bias)
-            finally:
-                self._free_cores.put(core)
-            return select(self._host.after_layers(hidden, masked).numpy(), batch)
+            return select(self._host.after_layers(*self._run_layers(batch)).numpy(), batch)
+
+    def pool(self, batch: Batch) -> Floats:
+        with inference(self._threads):
+            return pool_head(self._host, *self._run_layers(batch), batch)
 
     def close(self) -> None:
         self._replicas.clear()
         del self._host
+
+    def _run_layers(self, batch: Batch) -> tuple[torch.Tensor, torch.Tensor]:
+        token_ids, position_ids, segment_ids, masked = map(torch.from_numpy, rows := to_rows(batch))
+        hidden, bias = self._host.before_layers(token_ids, position_ids, segment_ids)
+        core = self._free_cores.get()
+        try:
+            return self._replicas[rows.token_ids.shape][core](hidden, bias), masked
+        finally:
+            self._free_cores.put(core)

@@ -7,10 +7,19 @@ from typing import Any
 import numpy as np
 import onnxruntime
 
-from anaume.bundle.files import GRAPH_OUTPUT, NAMED_INPUT, ONNX_FILE, OVERFLOW_FILE, SHORTLIST_INPUT, WEIGHTS_FILE
+from anaume.bundle.files import (
+    BOUNDARIES_INPUT,
+    GRAPH_OUTPUT,
+    MAXIMA_OUTPUT,
+    NAMED_INPUT,
+    ONNX_FILE,
+    OVERFLOW_FILE,
+    SHORTLIST_INPUT,
+    WEIGHTS_FILE,
+)
 from anaume.bundle.manifest import Manifest, Shape
 from anaume.settings import EngineSettings
-from model_server.backends.base import Batch, Scores
+from model_server.backends.base import Batch, Floats, Scores
 from model_server.backends.private_mappings import private_mappings
 from model_server.backends.rows import select, to_rows
 
@@ -44,26 +53,32 @@ class OnnxBackend:
         self.spare = self._spare.qsize()
 
     def run(self, batch: Batch) -> list[Scores]:
-        inputs = to_rows(batch)._asdict() | self._shortlist_inputs(batch)
+        return select(self._output(GRAPH_OUTPUT, batch, {}), batch)
+
+    def pool(self, batch: Batch) -> Floats:
+        return self._output(MAXIMA_OUTPUT, batch, {BOUNDARIES_INPUT: np.array(batch.boundaries, np.int64)}).T.copy()
+
+    def close(self) -> None:
+        del self._idle, self._spare
+
+    def _output(self, name: str, batch: Batch, inputs: dict[str, Any]) -> Floats:
+        inputs |= to_rows(batch)._asdict() | self._shortlist_inputs(batch)
         try:
             pool, session = self._idle, self._idle.get(block=not self.spare)
         except queue.Empty:
             pool, session = self._spare, self._spare.get()
         try:
-            log_probabilities = (
-                session.run(None, inputs)[0] if pool is self._idle else _run_concurrently(session, inputs)
+            output: Floats = (
+                session.run([name], inputs)[0] if pool is self._idle else _run_concurrently(session, name, inputs)
             )
         finally:
             pool.put(session)
-        return select(log_probabilities, batch)
-
-    def close(self) -> None:
-        del self._idle, self._spare
+        return output
 
     def _shortlist_inputs(self, batch: Batch) -> dict[str, Any]:
         if not self._has_shortlist:
             return {}
-        if len(batch.wanted) > _MOST_SHORTLISTS or any(wanted.top_k > _MOST_TOP_K for wanted in batch.wanted):
+        if not 0 < len(batch.wanted) <= _MOST_SHORTLISTS or any(wanted.top_k > _MOST_TOP_K for wanted in batch.wanted):
             return {SHORTLIST_INPUT: np.array(False)}
         if not (named := {token for wanted in batch.wanted for token in wanted.named}):
             return {SHORTLIST_INPUT: np.array(True)}
@@ -72,14 +87,14 @@ class OnnxBackend:
         return {SHORTLIST_INPUT: np.array(True), NAMED_INPUT: np.array(list(named), np.int64)}
 
 
-def _run_concurrently(session: Any, inputs: dict[str, Any]) -> Any:
+def _run_concurrently(session: Any, name: str, inputs: dict[str, Any]) -> Any:
     """Run on one of the session's own threads, beside the batch that it already has.
 
     Threads that share a batch wait for each other at every operator, and all stall when one loses its core.
     With a batch each they do not, and this way needs neither another thread nor another copy of the weights.
     """
     outcome: queue.SimpleQueue[tuple[list[Any], str]] = queue.SimpleQueue()
-    session.run_async([GRAPH_OUTPUT], inputs, lambda outputs, _, error: outcome.put((outputs, error)), None)
+    session.run_async([name], inputs, lambda outputs, _, error: outcome.put((outputs, error)), None)
     outputs, error = outcome.get()
     if error:
         raise RuntimeError(error)

@@ -35,7 +35,8 @@ def to_rows(batch: Batch) -> Rows:
             position_ids[row, columns] = np.arange(lengths[text])
             places[tokens] = row * length + column + position_ids[row, columns]
             column = columns.stop
-    return Rows(token_ids, position_ids, segment_ids, places[[wanted.position for wanted in batch.wanted]])
+    masked = places[[wanted.position for wanted in batch.wanted]] if batch.wanted else places
+    return Rows(token_ids, position_ids, segment_ids, masked)
 
 
 def first_fit(lengths: Sequence[int], most_rows: int, length: int, masks: Sequence[int] = ()) -> list[list[int]]:

@@ -4,15 +4,16 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from itertools import chain
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import torch
 
-from anaume.bundle.files import TORCHSCRIPT_FILE
+from anaume.bundle.files import POOLED_COLUMNS, TORCHSCRIPT_FILE
 from anaume.bundle.manifest import Manifest, Shape
 from anaume.errors import BundleError
 from anaume.settings import EngineSettings
-from model_server.backends.base import Batch, Scores
+from model_server.backends.base import Batch, Floats, Scores
 from model_server.backends.rows import to_rows
 
 
@@ -45,8 +46,25 @@ class TorchScriptBackend:
             output = self._module(*(torch.from_numpy(array).to(self.device) for array in to_rows(batch)))
             return _select(output, batch)
 
+    def pool(self, batch: Batch) -> Floats:
+        *rows, places = (torch.from_numpy(array).to(self.device) for array in to_rows(batch))
+        with inference(self._threads):
+            return pool_head(self._module, self._module.every_layer(*rows), places, batch)
+
     def close(self) -> None:
         del self._module
+
+
+def pool_head(module: Any, hidden: torch.Tensor, places: torch.Tensor, batch: Batch) -> Floats:
+    """`hidden` is the last layer's output, in rows, and `places` is where the batch's tokens are in them."""
+    x, lengths = module.head_inputs(hidden, places), np.diff(batch.boundaries)
+    texts = torch.from_numpy(np.repeat(np.arange(len(lengths)), lengths)[:, None]).to(x.device)
+    table, maxima = getattr(module, "decoder_weight", module.words), []
+    for weight, bias in zip(table.split(POOLED_COLUMNS), module.decoder_bias.split(POOLED_COLUMNS), strict=True):
+        logits = torch.nn.functional.linear(x, weight, bias)
+        lowest = logits.new_full((len(lengths), len(bias)), -np.inf)
+        maxima.append(lowest.scatter_reduce_(0, texts.expand_as(logits), logits, "amax"))
+    return torch.cat(maxima, 1).float().cpu().numpy()
 
 
 def _select(log_probabilities: torch.Tensor, batch: Batch) -> list[Scores]:

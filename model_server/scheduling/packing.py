@@ -44,7 +44,8 @@ class Packer:
         return min(1, packed.tokens / (packed.shape[0] * packed.shape[1] if packed.shape else self.capacity))
 
     def pack(self, waiting: Sequence[Pass]) -> Packed:
-        """A batch with the first pass, so that none starves, and as many of the rest as fit."""
+        """A batch with the first pass, so that none starves, and as many of the rest of its kind as fit."""
+        waiting = [each for each in waiting if each.is_pooled == waiting[0].is_pooled]
         if not self._shapes:
             return Packed(_fitting(waiting, 1, max(self.capacity, len(waiting[0].ids))), None)
         shapes = [shape for shape in self._shapes if shape[1] >= len(waiting[0].ids)]
@@ -62,5 +63,6 @@ class Packer:
 
 
 def _fitting(passes: Sequence[Pass], rows: int, length: int) -> list[Pass]:
-    placed = first_fit([len(each.ids) for each in passes], rows, length, [len(each.masks) for each in passes])
+    results = [len(each.masks) + each.is_pooled for each in passes]
+    placed = first_fit([len(each.ids) for each in passes], rows, length, results)
     return [passes[index] for row in placed for index in row]

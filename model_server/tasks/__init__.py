@@ -5,5 +5,12 @@ from model_server.tasks.correct import CorrectTask
 from model_server.tasks.fill import FillTask
 from model_server.tasks.rank import RankTask
 from model_server.tasks.score import ScoreTask
+from model_server.tasks.sparse import SparseTask
 
-TASKS: dict[str, type[Task]] = {"fill": FillTask, "score": ScoreTask, "rank": RankTask, "correct": CorrectTask}
+TASKS: dict[str, type[Task]] = {
+    "fill": FillTask,
+    "score": ScoreTask,
+    "rank": RankTask,
+    "correct": CorrectTask,
+    "sparse": SparseTask,
+}

@@ -42,3 +42,11 @@ def windows_around(masked: Masked, text_length: int, width: int, spec: Tokenizer
             )
         )
     return windows
+
+
+def overlapping_windows(ids: list[int], width: int) -> list[list[int]]:
+    """The fewest windows of equal length that cover a long text. They overlap, so that each word is whole in one."""
+    overlap = width // 16
+    count = -(-(len(ids) - overlap) // (width - overlap))
+    step = -(-(len(ids) - overlap) // count)
+    return [ids[first : first + step + overlap] for first in range(0, len(ids) - overlap, step)]

@@ -12,6 +12,8 @@ from tracing.sources.source import (
     CHECKPOINT_FILES,
     CHECKPOINT_MARKS,
     HUB_NAME,
+    MODULE_FOLDERS,
+    MODULES_FILE,
     adapter_base,
     files_in,
     is_weights_file,
@@ -87,4 +89,5 @@ def sizes_and_times(files: Iterable[Path], root: Path) -> State:
 
 def _checkpoint_files(folder: Path) -> list[Path]:
     """Such a folder often holds logs and outputs too."""
-    return list(matching(files_in(folder), CHECKPOINT_FILES).values())
+    modules = folder.glob(MODULE_FOLDERS) if (folder / MODULES_FILE).is_file() else ()
+    return [path for each in (folder, *modules) for path in matching(files_in(each), CHECKPOINT_FILES).values()]

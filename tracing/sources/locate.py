@@ -18,6 +18,7 @@ from tracing.sources.source import (
     from_hub,
     is_weights_file,
 )
+from tracing.sources.sparse_modules import network_in
 from tracing.sources.unpack import is_archive
 
 
@@ -27,7 +28,7 @@ def located(source: str, revision: str | None, progress: Callable[[str], None]) 
     with ExitStack() as stack:
         try:
             scratch = stack.enter_context(tempfile.TemporaryDirectory(prefix="anaume-", ignore_cleanup_errors=True))
-            found = with_base(_open(source, revision, Path(scratch), progress), Path(scratch), progress)
+            found = with_base(network_in(_open(source, revision, Path(scratch), progress)), Path(scratch), progress)
         except OSError as error:
             if error.errno in FULL_DISK:
                 raise TraceError(

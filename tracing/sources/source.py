@@ -5,7 +5,7 @@ import os
 import re
 import tempfile
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import NamedTuple
@@ -27,10 +27,20 @@ WEIGHT_FILES = [name for names in _WEIGHT_FORMATS for name in names]
 ADAPTER_CONFIG = "adapter_config.json"
 ADAPTER_WEIGHTS = ["adapter_model.safetensors", "adapter_model.bin"]
 ADAPTER_FILES = [ADAPTER_CONFIG, *ADAPTER_WEIGHTS]
-CHECKPOINT_MARKS = ["config.json", ADAPTER_CONFIG]
+MODULES_FILE, IDF_FILE = "modules.json", "idf.json"
+_SPARSE_FILES = [
+    MODULES_FILE,
+    IDF_FILE,
+    "config_sentence_transformers.json",
+    "sentence_bert_config.json",
+    "router_config.json",
+]
+CHECKPOINT_MARKS = ["config.json", ADAPTER_CONFIG, MODULES_FILE]
 """A folder that has one of these is a checkpoint."""
-CHECKPOINT_FILES = ["config.json", *TOKENIZER_FILES, *WEIGHT_FILES, *ADAPTER_FILES]
+CHECKPOINT_FILES = ["config.json", *TOKENIZER_FILES, *WEIGHT_FILES, *ADAPTER_FILES, *_SPARSE_FILES]
 """Patterns for every file that tracing may read in a checkpoint's folder."""
+MODULE_FOLDERS = "*[0-9]_*"
+"""As sentence-transformers names them: 1_SpladePooling, or query_0_SparseStaticEmbedding."""
 PICKLED = (".bin", ".pt", ".pth", ".ckpt", ".pkl")
 SHARD = re.compile(r"-\d+-of-\d+\.")
 HUB_NAME = re.compile(r"\w[\w.-]*(/\w[\w.-]*)?", re.ASCII)
@@ -51,6 +61,15 @@ class Source:
     """The file of weights that the user named, among several that the folder may hold."""
     base: "Source | None" = None
     """Where the weights are, if not in `folder`: an adapter's base, or the model that MLflow refers to."""
+    prefix: str = ""
+    """Where `folder` is in its repository."""
+    sparse_root: "Source | None" = None
+    """If this is a sparse model's network: the folder that says how it makes its vectors."""
+
+    def below(self, name: str) -> "Source":
+        if not name:
+            return self
+        return replace(self, folder=self.folder / name, prefix=f"{self.prefix}{name}/", chosen=None, base=None)
 
     @property
     def has_adapter(self) -> bool:
@@ -88,7 +107,7 @@ class Source:
         files: list[Path] = []
         for patterns in formats:
             if self.on_hub:
-                _download(self.origin, self.commit, patterns)
+                _download(self.origin, self.commit, [self.prefix + each for each in patterns])
             files += sorted(matching(files_in(self.folder), patterns).values())
             if files and self.on_hub:
                 break
@@ -121,7 +140,8 @@ def is_weights_file(name: str) -> bool:
 def from_hub(name: str, revision: str | None) -> Source:
     """Everything but the weights, so that an unsuitable model is refused before the long download."""
     revision = pinned(asked := reference(name, revision)) or revision
-    folder = _download(name, revision, [*CHECKPOINT_MARKS, *TOKENIZER_FILES])
+    files = [*CHECKPOINT_MARKS, *TOKENIZER_FILES, *_SPARSE_FILES]
+    folder = _download(name, revision, [*files, *(f"{MODULE_FOLDERS}/{each}" for each in files)])
     pin(asked, commit := folder.name if COMMIT.fullmatch(folder.name) else revision or "main")
     return Source(name, folder, commit, on_hub=True)
 

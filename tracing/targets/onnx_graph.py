@@ -13,7 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 from onnx import GraphProto, NodeProto, TensorProto, helper, numpy_helper
 
-from anaume.bundle.files import GRAPH_INPUTS, GRAPH_OUTPUT, WEIGHTS_FILE
+from anaume.bundle.files import GRAPH_INPUTS, WEIGHTS_FILE
 
 RUNTIME = "com.microsoft"
 # Mapping needs offsets on a page boundary, and pages are up to 64 KiB.
@@ -117,11 +117,11 @@ class Graph:
     def number(self, value: float) -> str:
         return self.constant(f"float {value}", np.array(value, np.float32))
 
-    def serialize(self, result: str) -> bytes:
-        output = helper.make_tensor_value_info(GRAPH_OUTPUT, TensorProto.FLOAT, ["masks", None])
-        nodes = [*self._nodes, helper.make_node("Identity", [result], [output.name])]
+    def serialize(self, results: dict[str, str]) -> bytes:
+        outputs = [helper.make_tensor_value_info(name, TensorProto.FLOAT, [None, None]) for name in results]
+        nodes = [*self._nodes, *(helper.make_node("Identity", [each], [name]) for name, each in results.items())]
         return serialize(
-            helper.make_graph(nodes, "packed_encoder", self._inputs, [output], list(self._constants.values()))
+            helper.make_graph(nodes, "packed_encoder", self._inputs, outputs, list(self._constants.values()))
         )
 
 

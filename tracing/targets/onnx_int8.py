@@ -15,8 +15,8 @@ _ZERO = 128
 
 
 class _Int8Ops(OnnxOps):
-    def __init__(self, encoder: Encoder, graph: Graph, layers: dict[str, Int8Linear]) -> None:
-        super().__init__(encoder, graph)
+    def __init__(self, encoder: Encoder, graph: Graph, layers: dict[str, Int8Linear], pools: bool) -> None:
+        super().__init__(encoder, graph, pools)
         self._layers = layers
         self._prepared: dict[tuple[str, Input], tuple[str, str, str]] = {}
 
@@ -63,12 +63,13 @@ class _Int8Ops(OnnxOps):
         unsigned = node("Cast", self._graph.reshape(zero_point, -1), to=TensorProto.UINT8)
         return node("QuantizeLinear", x, self._graph.reshape(step, -1), unsigned, axis=0), step, zero_point
 
-    def decode(self, x: str) -> str:
-        return self._node("LogSoftmax", self._affine("decoder", x))
+    def _scores(self, x: str) -> str:
+        return self._affine("decoder", x)
 
 
-def write_int8_onnx(encoder: Encoder, folder: Path, layers: dict[str, Int8Linear]) -> None:
-    write_onnx(encoder, folder, lambda encoder, graph: _Int8Ops(encoder, graph, layers))
+def write_int8_onnx(encoder: Encoder, folder: Path, layers: dict[str, Int8Linear], pools: bool) -> None:
+    """A graph that `pools` also needs the vocabulary's table in fp32."""
+    write_onnx(encoder, folder, lambda encoder, graph: _Int8Ops(encoder, graph, layers, pools))
     (folder / OVERFLOW_FILE).write_bytes(_overflow_test())
 
 

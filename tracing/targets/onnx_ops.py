@@ -6,9 +6,10 @@ Fusing bias, GELU and normalization, or putting a layer's weights on the left, m
 from collections.abc import Callable
 from pathlib import Path
 
+import numpy as np
 from onnx import TensorProto
 
-from anaume.bundle.files import ONNX_FILE, WEIGHTS_FILE
+from anaume.bundle.files import BOUNDARIES_INPUT, GRAPH_OUTPUT, MAXIMA_OUTPUT, ONNX_FILE, POOLED_COLUMNS, WEIGHTS_FILE
 from tracing.architectures.base import Activation, Attention, Encoder
 from tracing.targets.onnx_attention import Layout, OnnxAttention
 from tracing.targets.onnx_graph import RUNTIME, Graph
@@ -17,10 +18,11 @@ from tracing.targets.onnx_graph import RUNTIME, Graph
 class OnnxOps:
     """The same steps as TorchOps, whose comments explain the layout."""
 
-    def __init__(self, encoder: Encoder, graph: Graph) -> None:
+    def __init__(self, encoder: Encoder, graph: Graph, pools: bool = True) -> None:
         self._encoder, self._graph, self._node = encoder, graph, graph.node
         self._layout = Layout(graph)
         self._attention = OnnxAttention(encoder, graph, self._layout, self._weight)
+        self._pools, self.maxima = pools, dict[str, str]()
 
     def _weight(self, name: str) -> str:
         return self._graph.constant(name, self._encoder.weights[name].numpy())
@@ -78,7 +80,32 @@ class OnnxOps:
         return graph.reshape(self.multiply(node("Gather", x, taps), graph.unsqueeze(same_text, 2)), 0, -1)
 
     def decode(self, x: str) -> str:
-        return self._node("LogSoftmax", self._logits(x))
+        return self._node("LogSoftmax", self._scores(self._pool(x) if self._pools else x))
+
+    def _pool(self, x: str) -> str:
+        """Adds the maxima, as [vocabulary, texts]. Returns the rows to score, of which a batch to pool has none."""
+        node, graph, one = self._node, self._graph, self._graph.integers([1])
+        boundaries = graph.constant(graph.input(BOUNDARIES_INPUT, TensorProto.INT64, ["ends"]), np.zeros(1, np.int64))
+        texts, step = node("Sub", node("Size", boundaries), graph.integers(1)), graph.integers([POOLED_COLUMNS])
+
+        def columns(index: str) -> str:
+            places = node("Mul", index, step), node("Mul", node("Add", index, one), step)
+            table, bias = (graph.slice(self._weight(name), *places) for name in (self._encoder.decoder, "decoder.bias"))
+            logits = node("Gemm", x, table, bias, transB=1)
+
+            def highest(text: str) -> str:
+                ends = (node("Gather", boundaries, node("Add", text, graph.integers([each]))) for each in (0, 1))
+                return node("ReduceMax", graph.slice(logits, *ends), axes=[0])
+
+            return node("Transpose", graph.concatenate_each(texts, 0, highest))
+
+        steps = graph.integers(-(-len(self._encoder.weights["decoder.bias"]) // POOLED_COLUMNS))
+        self.maxima[MAXIMA_OUTPUT] = graph.concatenate_each(node("Mul", node("Sign", texts), steps), 0, columns)
+        return graph.slice(x, node("Gather", boundaries, graph.integers([-1])), graph.size(x, 0))
+
+    def _scores(self, x: str) -> str:
+        """Logits, or any numbers with the same softmax."""
+        return self._logits(x)
 
     def _logits(self, x: str) -> str:
         # With the table on the left, the runtime reads it where it lies instead of packing a second copy.
@@ -89,5 +116,5 @@ class OnnxOps:
 def write_onnx(encoder: Encoder, folder: Path, ops: Callable[[Encoder, Graph], OnnxOps]) -> None:
     with (folder / WEIGHTS_FILE).open("wb") as weights_file:
         graph = Graph(weights_file)
-        result = encoder.forward(ops(encoder, graph))
-    (folder / ONNX_FILE).write_bytes(graph.serialize(result))
+        result = encoder.forward(built := ops(encoder, graph))
+    (folder / ONNX_FILE).write_bytes(graph.serialize({GRAPH_OUTPUT: result} | built.maxima))

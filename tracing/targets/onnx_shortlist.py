@@ -26,10 +26,9 @@ _LARGEST_CODE = 63.0
 
 
 class _ShortlistOps(OnnxOps):
-    def decode(self, x: str) -> str:
+    def _scores(self, x: str) -> str:
         asked = self._graph.input(SHORTLIST_INPUT, TensorProto.BOOL, [])
-        logits = self._graph.either(asked, lambda: self._shortlisted(x), lambda: self._logits(x))
-        return self._node("LogSoftmax", logits)
+        return self._graph.either(asked, lambda: self._shortlisted(x), lambda: self._logits(x))
 
     def _shortlisted(self, x: str) -> str:
         node, graph = self._node, self._graph

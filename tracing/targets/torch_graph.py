@@ -29,10 +29,25 @@ class WeightedModule(torch.nn.Module):
         return weight
 
 
+class _Undecoded(TokenOps):
+    def decode(self, x: Tensor) -> Tensor:
+        return x
+
+
 class _WholeModel(WeightedModule):
     def forward(self, token_ids: Tensor, position_ids: Tensor, segment_ids: Tensor, masked: Tensor) -> Tensor:
         ops = TorchOps(self.encoder, self.weight, token_ids, position_ids, segment_ids, masked)
         return self.encoder.forward(ops)
+
+    # For sparse vectors, these two give the vocabulary head's input at every position.
+
+    def every_layer(self, token_ids: Tensor, position_ids: Tensor, segment_ids: Tensor) -> Tensor:
+        ops = TorchOps(self.encoder, self.weight, token_ids, position_ids, segment_ids, token_ids)
+        x = self.encoder.embeddings(ops, *ops.tokens())
+        return ops.in_rows(self.encoder.layers_up_to(self.encoder.layers, ops, x))
+
+    def head_inputs(self, hidden: Tensor, masked: Tensor) -> Tensor:
+        return self.encoder.head(_Undecoded(self.encoder, self.weight), hidden.flatten(0, 1).index_select(0, masked))
 
     # For Inferentia, where only the layers run on the device, these two run on the CPU.
 
@@ -59,8 +74,10 @@ def write_torchscript(encoder: Encoder, folder: Path, in_fp16: bool = False) -> 
     rows, masked = (torch.zeros_like(positions), positions, segments), torch.tensor([1, 4])
     examples = {
         "forward": (*rows, masked),
-        "before_layers": rows,
-        "after_layers": (encoder.weights["words"].new_zeros(2, 3, encoder.width), masked),
+        **dict.fromkeys(("before_layers", "every_layer"), rows),
+        **dict.fromkeys(
+            ("after_layers", "head_inputs"), (encoder.weights["words"].new_zeros(2, 3, encoder.width), masked)
+        ),
     }
     with quiet_tracing():
         traced = torch.jit.trace_module(_WholeModel(encoder).eval(), examples, check_trace=False)

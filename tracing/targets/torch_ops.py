@@ -120,9 +120,11 @@ class TorchOps(TokenOps):
             settings = self._heads, self._scale, -1 if how.window is None else how.window, LONG_TEXT
             context: Tensor = attend_by_length(query, key, value, self._positions, self._segment_ids, *settings)
             return context
-        rows, length = self._segment_ids.size(0), self._segment_ids.size(1)
-        q, k, v = (x.index_select(0, self._token_at).reshape(rows, length, -1) for x in (query, key, value))
+        q, k, v = map(self.in_rows, (query, key, value))
         return self._attend_in_rows(q, k, v, self._bias, how).flatten(0, 1).index_select(0, self._real)
+
+    def in_rows(self, x: Tensor) -> Tensor:
+        return x.index_select(0, self._token_at).reshape(self._segment_ids.size(0), self._segment_ids.size(1), -1)
 
     def masked(self, x: Tensor) -> Tensor:
         return x.index_select(0, self._token_at.index_select(0, self._masked))

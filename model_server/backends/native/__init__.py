@@ -2,6 +2,8 @@
 
 import functools
 import queue
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 import numpy as np
@@ -15,6 +17,7 @@ from model_server.backends.base import Batch, Floats, Ints, Scores
 from model_server.backends.native.calls import Calls, Value, zeros
 from model_server.backends.native.instruction_sets import usable_instruction_sets
 from model_server.backends.native.library import load_library
+from model_server.backends.native.operands import Matrix
 from model_server.backends.native.plan import Plan
 from model_server.backends.native.team import Team
 from model_server.backends.native.weights import Weights
@@ -49,17 +52,9 @@ class NativeBackend:
             raise BundleError(f"{folder / PROGRAM_FILE} does not fit its weights ({error}). Trace it again.") from None
 
     def run(self, batch: Batch) -> list[Scores]:
-        boundaries, token_ids, scores = np.array(batch.boundaries, np.int64), batch.token_ids, []
-        # The kernels would read past their tables.
-        if np.diff(boundaries).max() > self._manifest.max_tokens:
-            raise ValueError(f"A text has over {self._manifest.max_tokens} tokens.")
-        if not 0 <= token_ids.min() <= token_ids.max() < self._manifest.vocabulary_size:
-            raise ValueError("A token is not in the vocabulary.")
         masked, rows = np.unique(np.array([each.position for each in batch.wanted], np.int64), return_inverse=True)
-        usual, memory = self._idle.get()
-        try:
-            plan = usual if len(token_ids) <= usual.capacity else self._new_plan(len(token_ids))
-            hidden = plan.run(token_ids, boundaries, masked)
+        scores = []
+        with self._head_inputs(batch, masked) as (hidden, memory):
             for first in range(0, len(rows), _MASKS_AT_ONCE):
                 some = slice(first, first + _MASKS_AT_ONCE)
                 top_k = max(each.top_k for each in batch.wanted[some])
@@ -68,20 +63,43 @@ class NativeBackend:
                 for wanted, logits, total, ids in zip(batch.wanted[some], memory, totals, best, strict=False):
                     ids, named = ids[: wanted.top_k], np.asarray(wanted.named, np.int64)
                     scores.append(Scores(ids, logits[ids] - total, logits[named] - total))
-        finally:
-            self._idle.put((usual, memory))
         return scores
+
+    def pool(self, batch: Batch) -> Floats:
+        with self._head_inputs(batch, np.arange(len(batch.token_ids))) as (hidden, _):
+            calls = Calls(self._team, len(hidden))
+            maxima = calls.pool(*self._head_operands(calls, hidden), np.array(batch.boundaries, np.int64))
+            calls.run()
+        return maxima
 
     def close(self) -> None:
         self._team.close()
         for name in ("_idle", "_new_plan", "_weights"):
             vars(self).pop(name, None)
 
-    def _note_head(self, hidden: Floats, logits: Floats, excluded_ids: Ints, top_k: int) -> tuple[Calls, Floats, Ints]:
-        calls, weights, head = Calls(self._team, len(hidden)), self._weights, self._head
-        excluded = np.zeros(self._manifest.vocabulary_size, bool)
-        excluded[excluded_ids] = True
+    @contextmanager
+    def _head_inputs(self, batch: Batch, masked: Ints) -> Iterator[tuple[Floats, Floats]]:
+        """Runs the program. Its result, and memory for some logits, are the caller's during the block."""
+        boundaries, token_ids = np.array(batch.boundaries, np.int64), batch.token_ids
+        # The kernels would read past their tables.
+        if np.diff(boundaries).max() > self._manifest.max_tokens:
+            raise ValueError(f"A text has over {self._manifest.max_tokens} tokens.")
+        if not 0 <= token_ids.min() <= token_ids.max() < self._manifest.vocabulary_size:
+            raise ValueError("A token is not in the vocabulary.")
+        usual, memory = self._idle.get()
+        try:
+            plan = usual if len(token_ids) <= usual.capacity else self._new_plan(len(token_ids))
+            yield plan.run(token_ids, boundaries, masked), memory
+        finally:
+            self._idle.put((usual, memory))
+
+    def _head_operands(self, calls: Calls, hidden: Floats) -> tuple[Value, Matrix, Floats, int]:
+        weights, head = self._weights, self._head
         x = calls.quantize(Value(np.array([len(hidden)]), hidden.shape[1], hidden), weights.rounding(head.smoothing))
-        matrix, bias = weights.matrices[head.name], weights.arrays[head.bias]
-        out = calls.linear(x, matrix, bias, head.outputs, into=logits[: len(hidden)])
+        return x, weights.matrices[head.name], weights.arrays[head.bias], head.outputs
+
+    def _note_head(self, hidden: Floats, logits: Floats, excluded_ids: Ints, top_k: int) -> tuple[Calls, Floats, Ints]:
+        calls, excluded = Calls(self._team, len(hidden)), np.zeros(self._manifest.vocabulary_size, bool)
+        excluded[excluded_ids] = True
+        out = calls.linear(*self._head_operands(calls, hidden), into=logits[: len(hidden)])
         return calls, *calls.summarize(out, excluded, top_k)

@@ -31,7 +31,7 @@ from model_server.backends.native.team import Team
 
 # A multiply keeps this many rows in the cache while the weights pass by. Other kernels share out a few rows at a time.
 _CHUNK, _FEW_ROWS = 144, 8
-_BLOCK_PANELS = BLOCK // PANEL
+_BLOCK_PANELS, _POOLED_PANELS = BLOCK // PANEL, 7
 _NONE = {axes: np.empty((0,) * axes, np.float32) for axes in (1, 2, 3)}
 _NOT_ROUNDED = Rounded(_NONE[3], _NONE[3], _NONE[2], _NONE[2], _NONE[1], _NONE[1], 0)
 Pair = tuple[Floats, Floats]
@@ -107,10 +107,7 @@ class Calls:
         into: Floats | None = None,
     ) -> Value:
         """`bias` is padded to whole panels, as the weights are. With a `rounding`, the result has no floats."""
-        panels, threads = _parts(outputs, PANEL), self._team.threads
-        _expect(x.rounded.scales, (_parts(x.width, BLOCK), self._capacity))
-        _expect_matrix(weights, outputs, x.width, 4 if len(x.rounded.gain) else 2)
-        _expect(bias, (panels * PANEL,))
+        panels, threads = self._expect_layer(x, weights, bias, outputs), self._team.threads
         if rounding:
             out, group = Value(x.rows, outputs, rounded=self._rounded(outputs, rounding)), _BLOCK_PANELS
             target = self._array((threads * _CHUNK, BLOCK + PANEL))
@@ -125,6 +122,25 @@ class Calls:
         if rounding:
             self._release(target)
         return out
+
+    def pool(self, x: Value, weights: Matrix, bias: Floats, outputs: int, boundaries: Ints) -> Floats:
+        """For each text, the greatest of what `linear` would give for its rows."""
+        panels, threads = self._expect_layer(x, weights, bias, outputs), self._team.threads
+        if boundaries[0] or boundaries[-1] > self._capacity:
+            raise ValueError("the texts are not within the rows")
+        maxima = np.full((len(boundaries) - 1, len(bias)), -np.inf, np.float32)
+        work = self._array((threads * _CHUNK, _POOLED_PANELS * PANEL))
+        arguments = (
+            maxima,
+            work,
+            x.rounded,
+            weights,
+            bias,
+            boundaries,
+            self._array((threads, BLOCK // 2, PANEL), np.int32),
+        )
+        self._note("pool", np.array([1]), *arguments, groups=_parts(panels, _POOLED_PANELS))
+        return maxima[:, :outputs]
 
     def norm(
         self, x: Value, residual: Value | None, weights: Pair, epsilon: float, rounding: Rounding | None = None
@@ -197,6 +213,13 @@ class Calls:
         call[Cell.CHUNK], call[Cell.GROUPS] = chunk, groups
         self._noted.append(call)
         self._referred.append((rows, arguments))
+
+    def _expect_layer(self, x: Value, weights: Matrix, bias: Floats, outputs: int) -> int:
+        """Returns its number of panels."""
+        _expect(x.rounded.scales, (_parts(x.width, BLOCK), self._capacity))
+        _expect_matrix(weights, outputs, x.width, 4 if len(x.rounded.gain) else 2)
+        _expect(bias, (len(weights.words) * PANEL,))
+        return len(weights.words)
 
     def _floats(self, x: Value, like: Value | None = None) -> Floats:
         _expect(x.floats, (self._capacity, (like or x).width))
