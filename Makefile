@@ -89,11 +89,20 @@ bench-long: $(INSTALLED) ## Measure the time and memory of one long text [ARGS=-
 agreement: $(INSTALLED) ## Measure how closely int16 or int8 follows fp32 [ARGS=--precision … --corpus FILE]
 	$(BIN)/python -m benchmarks.agreement $(ARGS)
 
-homophones: $(INSTALLED) ## Measure `targets` against the pipeline on homophone choices [ARGS=--model …]
-	$(BIN)/python -m benchmarks.homophones $(ARGS)
+MODELS ?= google-bert/bert-base-multilingual-cased FacebookAI/xlm-roberta-base
+EVAL = $(BIN)/anaume eval $(addprefix --model ,$(MODELS)) $(ARGS)
 
-tasks: $(INSTALLED) ## Measure a task's accuracy and cost [ARGS=pairs|score|rank|lists|correct|words --data FILE]
-	$(BIN)/python -m benchmarks.tasks $(ARGS)
+# The file is model-written and model-labelled.
+homophones: $(INSTALLED) ## Measure how often `targets` picks the right homophone [MODELS=…]
+	$(EVAL) benchmarks/homophones.tsv
+
+tasks: $(INSTALLED) ## Measure the accuracy figures of docs/models.md [BLANKS=FILE PAIRS=FILE SENTENCES=FILE MODELS=…]
+	$(if $(BLANKS)$(PAIRS)$(SENTENCES),,$(error Give BLANKS, PAIRS or SENTENCES, as docs/models.md describes))
+	$(if $(BLANKS),$(EVAL) $(BLANKS))
+	$(if $(BLANKS),$(EVAL) $(BLANKS) --whole-word)
+	$(if $(PAIRS),$(EVAL) $(PAIRS) --task rank)
+	$(if $(PAIRS),$(EVAL) $(PAIRS) --task rank --approximate)
+	$(if $(SENTENCES),$(EVAL) $(SENTENCES) --task score --approximate)
 
 .PHONY: bench-score
 bench-score: $(INSTALLED) ## Compare the speed of `score` with minicons [ARGS=--corpus FILE …]

@@ -48,7 +48,7 @@ def read_examples(
         for record in read_records(files, options):
             names |= dict.fromkeys(record.fields)
             hint = hint or note_on_missing_flag([record], options)
-            place = _place(record)
+            place = record.place.encode("utf-8", "backslashreplace").decode()  # A file's name may not be valid UTF-8.
             try:
                 fields = _fields(record, options)
                 request = parse_request(REQUESTS[options.task], fields)
@@ -77,11 +77,6 @@ def describe_bad(bad: list[BadRecord], what: str = "bad") -> str:
     lines = [f"{len(bad):,} {'record is' if len(bad) == 1 else 'records are'} {what}, and left out:"]
     lines += [f"  {each.place}: {each.error}" for each in bad[:_SHOWN]]
     return "\n".join(lines + ([f"  and {len(bad) - _SHOWN:,} more"] if len(bad) > _SHOWN else []))
-
-
-def _place(record: Record) -> str:
-    file = "" if record.file is None else f"{record.file}, "
-    return f"{file}line {record.line}".encode("utf-8", "backslashreplace").decode()
 
 
 def _fields(record: Record, options: Options) -> dict[str, Any]:

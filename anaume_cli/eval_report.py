@@ -1,0 +1,124 @@
+"""Shows an evaluation to people."""
+
+import sys
+
+from rich.console import Console
+from rich.table import Table
+from rich.text import Text
+
+from anaume_eval.examples import describe_bad
+from anaume_eval.figures import Difference, Figure
+from anaume_eval.report import Contrast, ModelReport, Report
+
+_STYLES = {"better": "green", "worse": "red"}
+_EXCERPT_CHARS = 100
+
+
+def print_report(report: Report) -> None:
+    # A log has no width, and folding its table at 80 columns would break the figures.
+    console = Console(width=None if sys.stdout.isatty() else 1000, highlight=False, markup=False, emoji=False)
+    baseline, *others = report.models
+    console.print(f"{report.task}, on {report.records:,} record{'s' * (report.records != 1)}\n")
+    console.print(_side_by_side(report))
+    for model in report.models:
+        if model.thresholds:
+            console.print(f"\n{model.model} at higher thresholds:", _thresholds(model), sep="\n")
+    for model in others:
+        if model.contrasts:
+            console.print(f"\nWhere {model.model} differs most from {baseline.model}:")
+            console.print(*(_contrast(each, baseline.model, model.model) for each in model.contrasts), sep="\n")
+    refusals = [describe_bad(model.refused, f"refused by {model.model}") for model in report.models]
+    for paragraph in filter(None, [describe_bad(report.bad), *refusals]):
+        console.print(f"\n{paragraph}")
+    for model in others:
+        if model.differences[report.main].verdict:
+            console.print(f"\n{verdict(report, model)} {model.caveat or ''}".rstrip(), style="bold")
+
+
+def verdict(report: Report, model: ModelReport) -> str:
+    baseline = report.models[0]
+    name = next(iter(report.worse_in(model)), report.main)
+    before, after = baseline.figures[name], model.figures[name]
+    found = model.differences[name].verdict
+    words = "not clearly better or worse" if found == "unclear" else found
+    return (
+        f"{model.model} is {words} than the baseline, {baseline.model}. "
+        f"{before.title}: {_value(after)}, against {_value(before)}."
+    )
+
+
+def _side_by_side(report: Report) -> Table:
+    baseline, *others = report.models
+    table = _table("", baseline.model, *(title for m in others for title in (m.model, "Difference (95% interval)")))
+    for name, figure in baseline.figures.items():
+        if _is_telling(report, name):
+            cells = [Text(figure.title, "bold" if name == report.main else ""), Text(_value(figure))]
+            for model in others:
+                cells += [Text(_value(model.figures[name])), _difference(figure, model.differences.get(name))]
+            table.add_row(*cells)
+    return table
+
+
+def _is_telling(report: Report, name: str) -> bool:
+    """Most tasks read just the tokens that they estimate, and most models answer every record."""
+    is_usually_one = name in ("answered", "tokens_per_estimate", "most_tokens_per_estimate")
+    return not is_usually_one or any(model.figures[name].value not in (1, None) for model in report.models)
+
+
+def _thresholds(model: ModelReport) -> Table:
+    first = next(iter(model.thresholds.values()))
+    table = _table("Threshold", *(figure.title for figure in first.values()))
+    for threshold, figures in model.thresholds.items():
+        table.add_row(f"{threshold:g}", *map(_value, figures.values()))
+    return table
+
+
+def _contrast(each: Contrast, baseline: str, model: str) -> str:
+    rows = [("text", " | ".join(each.texts)), ("answer", each.example.answer), (baseline, each.baseline)]
+    rows.append((model, each.output))
+    start, width = _excerpt_start(each), max(len(label) for label, _ in rows)
+    return "\n".join(
+        [each.example.place, *(f"  {label:{width}}  {_excerpt(text, start)}" for label, text in rows if text)]
+    )
+
+
+def _excerpt_start(contrast: Contrast) -> int:
+    """Of two long outputs, the part to show is where they first differ."""
+    pairs = enumerate(zip(contrast.baseline, contrast.output, strict=False))
+    return max(0, next((index for index, (one, two) in pairs if one != two), 0) - _EXCERPT_CHARS // 2)
+
+
+def _excerpt(text: str, start: int) -> str:
+    start = max(0, min(start, len(text) - _EXCERPT_CHARS))
+    end = start + _EXCERPT_CHARS
+    return "…" * (start > 0) + " ".join(text[start:end].split()) + "…" * (end < len(text))
+
+
+def _table(first: str, *titles: str) -> Table:
+    table = Table(box=None, pad_edge=False)
+    table.add_column(first, overflow="fold")
+    for title in titles:
+        table.add_column(Text(title), justify="right", overflow="fold")
+    return table
+
+
+def _difference(figure: Figure, found: Difference | None) -> Text:
+    if found is None:
+        return Text()
+    difference, low, high = (_number(figure, each, "+") for each in (found.difference, found.low, found.high))
+    style = _STYLES.get(found.verdict or "", "")
+    return Text(f"{found.verdict} " * bool(style) + f"{difference} ({low} to {high})", style)
+
+
+def _value(figure: Figure) -> str:
+    return "–" if figure.value is None else _number(figure, figure.value) + "%" * (figure.unit == "share")
+
+
+def _number(figure: Figure, value: float, sign: str = "") -> str:
+    """With about three digits, if it is as large as the figure."""
+    scale = 100 if figure.unit == "share" else 1
+    size = abs(figure.value or 0) * scale
+    if abs(value) >= 1e12:
+        return f"{value:{sign}.2e}"
+    decimals = 0 if figure.unit == "count" or size > 100 else 1 if size >= 10 else 3 if 0 < size < 0.1 else 2
+    return f"{value * scale:{sign},.{decimals}f}"
