@@ -16,6 +16,9 @@ _SIZE_CODES = {"limit_exceeded", "body_too_large", "unreadable_body", "overloade
 _CALL_SECONDS = 2
 _FIRST_SIZE, _LARGEST_SIZE = 4_096, limits.MAX_REQUEST_TOKENS // 4
 _PASS_TOKENS = 512
+_CORRECT_PASSES = 8
+# So that even the largest chunk fills only half of a body.
+_BYTES_PER_TOKEN = limits.MAX_BODY_BYTES // 2 // _LARGEST_SIZE
 
 
 def estimated_tokens(request: object) -> int:
@@ -26,8 +29,17 @@ def estimated_tokens(request: object) -> int:
     # A plain fill reads its text once. The rest read it about once for each token, unless they are approximate.
     is_plain = request.get("task") in (None, "fill") and not any(map(request.get, ("targets", "joint", "whole_word")))
     passes = 1 if is_plain else limits.APPROXIMATE_PASSES if request.get("approximate") is True else _PASS_TOKENS
+    if request.get("task") == "correct" and not request.get("confusions"):
+        passes = _CORRECT_PASSES
+    elif request.get("task") == "sparse":
+        passes = 1
     before = min(len(prefix), _PASS_TOKENS) if isinstance(prefix := request.get("prefix"), str) else 0
     return 2 + sum((before + length) * min(length, passes) for length in lengths)
+
+
+def size_of(request: object, body: bytes) -> int:
+    """Its bytes count too, because a short text can come with a large profile."""
+    return max(estimated_tokens(request), len(body) // _BYTES_PER_TOKEN)
 
 
 @dataclass

@@ -11,19 +11,21 @@ from pathlib import Path
 from anaume.bundle.manifest import TracedModel
 from anaume.extras import needs_extra
 from anaume.settings import StoreSettings
+from anaume_batch.errors import BatchError
 from anaume_batch.format_1 import Format1
 from anaume_batch.models import checksum_of, is_store, model_of
 from anaume_batch.options import Options
+from anaume_batch.page_folder import PageFolder, page_paths
 from anaume_batch.progress import Progress
 from anaume_batch.readers.fields import note_on_missing_flag
 from anaume_batch.readers.inputs import find_input_files
-from anaume_batch.readers.lines import checked_encoding
 from anaume_batch.readers.parts import InputIndex, split_into_parts
 from anaume_batch.resume import Identity, JobFolder, model_begun
 from anaume_batch.runners.worker import WorkerConfig, answer_locally
 from anaume_batch.storage import StoragePath, parse_path
 from anaume_batch.writers.base import Writer
-from anaume_batch.writers.formats import writer_for
+from anaume_batch.writers.formats import names_folder, writer_for
+from anaume_batch.writers.pages import PageWriter
 from anaume_batch.writers.results import AnsweredPart, ErrorCount
 from anaume_batch.writers.stdout import StandardOutput
 
@@ -57,18 +59,22 @@ def run_job(
     input_: str, output: str, model: Path, options: Options, settings: StoreSettings, force: bool, ray: str | None
 ) -> JobSummary:
     started, progress = time.monotonic(), Progress()
-    options = replace(
-        options, encoding=options.encoding and checked_encoding(options.encoding), has_store=is_store(model)
-    )
-    config = WorkerConfig(
-        model.absolute(), checksum_of(model, settings), settings, options, writer_for(output, options)
-    )
+    options = replace(options, has_store=is_store(model))
+    if writes_pages := isinstance(writer := writer_for(output, options), PageWriter):
+        options = replace(options, format="page")
+    config = WorkerConfig(model.absolute(), checksum_of(model, settings), settings, options, writer)
     destination, traced = _destination(output), model_of(model, settings)
     with tempfile.TemporaryDirectory(prefix="anaume-") as scratch:
         # This comes before the progress bar, because the user may be typing the input on the same terminal.
         index = InputIndex(find_input_files(input_, options, destination, Path(scratch)), options)
         format_1 = Format1(index, config.writer, config.checksum)
-        sink = JobFolder(destination, force, traced, format_1) if destination else StandardOutput()
+        sink: JobFolder | StandardOutput
+        if destination and writes_pages and names_folder(output):
+            sink = PageFolder(destination, page_paths(input_, index.files, destination), force, traced, format_1)
+        elif writes_pages and len(index.files) > 1:
+            raise BatchError(f"{input_} has {len(index.files):,} pages, so the output must be a folder.")
+        else:
+            sink = JobFolder(destination, force, traced, format_1) if destination else StandardOutput()
         with progress.shown():
             progress.start("Reading the input")
             _scan(index, config.writer, progress)
@@ -112,7 +118,7 @@ def _destination(output: str) -> StoragePath | None:
 
 def _scan(index: InputIndex, writer: Writer, progress: Progress) -> None:
     files, options, is_noted = index.files, index.options, False
-    for note in filter(None, (file.note for file in files)):
+    for note in dict.fromkeys(file.note for file in files if file.note):
         progress.say(note)
     for part in split_into_parts(files, options):
         index.add(part)

@@ -38,4 +38,5 @@ def _digest(folder: Path, settings: StoreSettings, of_bundle: Callable[[Manifest
         (each.id, of_bundle(read_manifest(each.folder, check_files=False)), store.read_default(each.id.name))
         for each in store.scan()
     ]
-    return hashlib.sha256(json.dumps([settings.default_model, versions]).encode()).hexdigest()
+    default_model = settings.default_model or store.read_default_model()
+    return hashlib.sha256(json.dumps([default_model, versions]).encode()).hexdigest()

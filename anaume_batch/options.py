@@ -5,8 +5,8 @@ import json
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
-Format = Literal["jsonl", "text", "csv", "tsv"]
-TaskName = Literal["fill", "score", "rank", "correct"]
+Format = Literal["jsonl", "text", "page", "csv", "tsv"]
+TaskName = Literal["fill", "score", "rank", "correct", "sparse"]
 
 
 @dataclass(frozen=True)

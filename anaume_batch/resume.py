@@ -21,7 +21,7 @@ from anaume_batch.format_1 import Format1
 from anaume_batch.storage import StoragePath
 from anaume_batch.writers.results import AnsweredPart, ErrorCount
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 _JOB_FILE = "job.json"
 _START_OVER = "pass --force to start over."
 
@@ -37,7 +37,8 @@ class Identity(BaseModel):
     def differences(self, other: "Identity") -> str:
         flags = [name for name in self.options | other.options if self.options.get(name) != other.options.get(name)]
         changed = [f"--{name.replace('_', '-')}" for name in flags]
-        changed += [name for name in ("input", "model") if getattr(self, name) != getattr(other, name)]
+        # Flags decide how records are read and where parts end, so under other flags the same input has another digest.
+        changed += ["input"] * (not flags and self.input != other.input) + ["model"] * (self.model != other.model)
         return " and ".join(changed) or "set of columns"
 
 
@@ -94,8 +95,7 @@ class JobFolder:
         self.finished: OutputSummary | None = None
         """Set if an earlier run wrote the whole output."""
         with io_errors(f"write {output}"):
-            if output.kind() in ("directory", "other"):
-                raise BatchError(f"{output} is not a file. Name one, or give '-' for standard output.")
+            self._check_kind()
             if self._folder.child(_JOB_FILE).kind() == "missing":  # Fail before the slow scan of the input.
                 self._check_may_write()
 
@@ -115,9 +115,8 @@ class JobFolder:
 
     def finish(self, join: Callable[[Iterator[bytes]], Iterator[bytes]], parts: int) -> ErrorCount:
         """`join` makes the output from the parts' contents."""
-        summary, digest = OutputSummary(), hashlib.sha256()
 
-        def contents() -> Iterator[bytes]:
+        def contents(summary: OutputSummary) -> Iterator[bytes]:
             for number in range(parts):
                 if not (part := self._load(number)):
                     (path := self._part(number)).remove()
@@ -126,18 +125,27 @@ class JobFolder:
                 yield part.content
 
         with io_errors(f"write {self._output}"):
-            with self._output.writing(self._folder) as file:
-                with self._zipping(file, "wb") as content:
-                    for chunk in join(contents()):
-                        content.write(chunk)
-                        digest.update(chunk)
-                self._check_may_write()
-                # Save the digest before the output appears, so that after a kill the next run recognizes the output.
-                summary.sha256 = digest.hexdigest()
-                self._job.receipt = summary
-                self._write_job()
+            written = self._write(lambda summary: join(contents(summary)))
             self._clear(keep=set())
+        return written
+
+    def _write(self, join: Callable[[OutputSummary], Iterator[bytes]]) -> OutputSummary:
+        """`join` yields the output, and counts its bad records in the summary."""
+        summary, digest = OutputSummary(), hashlib.sha256()
+        with self._output.writing(self._folder) as file:
+            with self._zipping(file, "wb") as content:
+                for chunk in join(summary):
+                    content.write(chunk)
+                    digest.update(chunk)
+            self._check_may_write()
+            summary.sha256 = digest.hexdigest()
+            self._write_receipt(summary)
         return summary
+
+    def _write_receipt(self, summary: OutputSummary) -> None:
+        """This comes before the output appears, so that after a kill the next run recognizes the output."""
+        self._job.receipt = summary
+        self._write_job()
 
     def _resume_or_start(self, identity: Identity) -> None:
         names = self._folder.files() if self._folder.kind() == "directory" else []
@@ -150,8 +158,8 @@ class JobFolder:
             if is_finished:
                 self.finished, saved = receipt, {}
             else:
-                self._check_may_write()
-                if job.format_version == 1:
+                self._check_may_write(is_joined=bool(receipt and saved))
+                if job.format_version < FORMAT_VERSION:
                     saved = self._upgrade(identity, saved)
         else:
             if job and not self._force and _has_work(job, names, self._output):
@@ -172,9 +180,11 @@ class JobFolder:
         return theirs.input == identity.input or (not is_finished and self._format_1.may_have_read_otherwise())
 
     def _upgrade(self, identity: Identity, saved: dict[int, str]) -> dict[int, str]:
-        """Brings a job of format 1 to this one, and returns the parts that it keeps."""
-        theirs, kept = self._job.identity, {}
-        if theirs.input == identity.input:
+        """Brings a job of an earlier format to this one, and returns the parts that it keeps."""
+        theirs, kept = self._job.identity, saved
+        if theirs.options.get("task") == "correct" or theirs.input != identity.input:
+            kept = {}  # Before format 3, `correct` looked only for a table's errors, and in the text as it was wrapped.
+        elif self._job.format_version == 1:
             sound = self._format_1.sound_parts(saved, self._load, theirs.header == identity.header)
             kept = {number: saved[number] for number in sound}
         self.outdated = len(saved) - len(kept)
@@ -197,9 +207,18 @@ class JobFolder:
             f"{job.identity.differences(identity)}. Go back to that, choose another output, or {_START_OVER}"
         )
 
-    def _check_may_write(self) -> None:
+    def _check_kind(self) -> None:
+        if self._output.kind() in ("directory", "other"):
+            raise BatchError(f"{self._output} is not a file. Name one, or give '-' for standard output.")
+
+    def _check_may_write(self, is_joined: bool = False) -> None:
+        """`is_joined` says that an earlier run was killed while it wrote the output."""
         if not self._force and self._output.kind() != "missing":
-            raise BatchError(f"{self._output} exists, and is not what this job wrote. Pass --force to replace it.")
+            raise self._not_ours(self._output)
+
+    @staticmethod
+    def _not_ours(path: StoragePath) -> BatchError:
+        return BatchError(f"{path} exists, and is not what this job wrote. Pass --force to replace it.")
 
     def _read_job(self) -> JobFile | None:
         path = self._folder.child(_JOB_FILE)

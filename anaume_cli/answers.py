@@ -5,10 +5,12 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from anaume.api.correct import CorrectAnswer
+from anaume.api.correct import CorrectAnswer, Correction
 from anaume.api.fill import FillAnswer
 from anaume.api.rank import RankAnswer
 from anaume.api.score import ScoreAnswer
+from anaume.api.sparse import SparseAnswer
+from anaume_batch.readers.confusions import on_one_line
 
 # The negative log-probability that fills a token's bar. It is about one chance in three million.
 _FULL_SURPRISE = 15
@@ -77,20 +79,41 @@ def print_corrections(text: str, answer: CorrectAnswer) -> None:
     table.add_column("Was", style="red", overflow="fold")
     table.add_column("Now", style="green", overflow="fold")
     table.add_column("Gain", justify="right", no_wrap=True)
-    before, after, done = Text(), Text(), 0
     for each in answer.corrections:
-        before.append(text[done : each.start]).append(each.original, "bold reverse red")
-        after.append(text[done : each.start]).append(each.replacement, "bold reverse green")
-        done = each.end
-        table.add_row(str(each.start), Text(each.original), Text(each.replacement), f"{each.gain:.1f}")
-    # Only a correction has a style, so the lines with spans are those that changed.
-    old, new = ([line for line in each.append(text[done:]).split() if line.spans] for each in (before, after))
-    for index in range(max(len(old), len(new))):
-        for lines, sign in ((old, ("- ", "red")), (new, ("+ ", "green"))):
-            if index < len(lines):
-                console.print(Text.assemble(sign, lines[index]), soft_wrap=True)
+        was, now = on_one_line(each.original), on_one_line(each.replacement)
+        table.add_row(str(each.start), Text(was), Text(now), f"{each.gain:.1f}")
+    for start, end, corrections in _changed_lines(text, answer.corrections):
+        for sign, colour, side in (("- ", "red", "original"), ("+ ", "green", "replacement")):
+            lines, done = Text(), start
+            for each in corrections:
+                lines.append(text[done : each.start]).append(getattr(each, side), f"bold reverse {colour}")
+                done = each.end
+            for line in lines.append(text[done:end]).split():
+                console.print(Text.assemble((sign, colour), line), soft_wrap=True)
     console.line()
     console.print(table, Text(answer.model, "dim"))
+
+
+def print_vector(answer: SparseAnswer) -> None:
+    table = Table(box=None, pad_edge=False)
+    table.add_column("Token", style="bold", overflow="fold")
+    for title in ("Index", "Value"):
+        table.add_column(title, justify="right", no_wrap=True)
+    table.add_column(width=20)
+    entries = sorted(zip(answer.values, answer.indices, answer.tokens, strict=True), reverse=True)
+    for value, index, token in entries:
+        table.add_row(Text(token), str(index), f"{value:.3f}", Bar(entries[0][0], 0, value, color="blue"))
+    Console().print(table if entries else Text("The vector is empty."), Text(answer.model, "dim"), sep="\n")
+
+
+def _changed_lines(text: str, corrections: list[Correction]) -> list[tuple[int, int, list[Correction]]]:
+    """The start, the end and the corrections of each line that has any. A correction may join several lines."""
+    changed: list[tuple[int, int, list[Correction]]] = []
+    for each in corrections:
+        start, end = text.rfind("\n", 0, each.start) + 1, text.find("\n", each.end)
+        start, _, earlier = changed.pop() if changed and start <= changed[-1][1] else (start, end, [])
+        changed.append((start, len(text) if end < 0 else end, [*earlier, each]))
+    return changed
 
 
 def _bars(title: str, measure: str, rows: list[tuple[str, float, str]]) -> Table:

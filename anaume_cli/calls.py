@@ -143,16 +143,21 @@ def correct(
     timeout: Timeout = _TIMEOUT,
     as_json: AsJson = False,
 ) -> None:
-    """Ask a running service to repair mistaken characters or words.
+    """Ask a running service to repair the scanning errors in a text of any length.
 
     A terminal gets a diff. A pipe or a file gets only the corrected text.
     """
+    from anaume_batch.readers.ocr_formats import check_not_ocr_markup
     from anaume_cli.answers import print_corrections
 
     options = flags.correct_fields(confusion, confusions, protect, profile, threshold) | flags.given(model=model)
     mark, sent = _read_standard_input() if text == "-" else ("", text)
-    with anaume.Client(url, api_key=api_key, timeout=timeout) as client:
-        answer = client.correct(sent, **options)
+    check_not_ocr_markup("Standard input" if text == "-" else "The text", sent)
+    if text == "-" and not sent.strip():  # A scan has blank pages too.
+        answer = anaume.CorrectAnswer(text=sent, corrections=[], model="")
+    else:
+        with anaume.Client(url, api_key=api_key, timeout=timeout) as client:
+            answer = client.correct(sent, **options)
     if as_json:
         _print_json(answer)
     elif sys.stdout.isatty():
@@ -161,6 +166,30 @@ def correct(
         sys.stdout.buffer.write((mark + answer.text).encode())
     else:
         print(answer.text)
+
+
+def sparse(
+    text: Text,
+    top_k: Annotated[
+        int | None, typer.Option(help="Keep this many of the greatest values.", show_default="all")
+    ] = None,
+    query: flags.Query = False,
+    model: Model = None,
+    url: Url = _LOCAL_URL,
+    api_key: ApiKey = None,
+    timeout: Timeout = _TIMEOUT,
+    as_json: AsJson = False,
+) -> None:
+    """Ask a running service for a text's sparse vector, for search."""
+    from anaume_cli.answers import print_vector
+
+    text = _read_standard_input()[1].rstrip("\r\n") if text == "-" else text
+    with anaume.Client(url, api_key=api_key, timeout=timeout) as client:
+        answer = client.sparse(text, **flags.given(top_k=top_k, query=query, model=model))
+    if as_json:
+        _print_json(answer)
+    else:
+        print_vector(answer)
 
 
 def _read_standard_input() -> tuple[str, str]:
@@ -174,7 +203,3 @@ def _read_standard_input() -> tuple[str, str]:
 
 def _print_json(answer: "BaseModel") -> None:
     print(answer.model_dump_json(exclude_none=True))
-
-
-def sparse() -> None:
-    raise NotImplementedError

@@ -1,5 +1,8 @@
 """The flags that `anaume batch` shares with the commands that call a service."""
 
+import functools
+import inspect
+from collections.abc import Callable
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
@@ -39,6 +42,28 @@ Protect = Annotated[
     list[str] | None, typer.Option(metavar="STRING", help="A string that is never changed. Repeat it for each.")
 ]
 ProfileFile = Annotated[Path | None, typer.Option(metavar="FILE", help="A scanner's profile, from 'anaume learn'.")]
+Query = Annotated[bool, typer.Option("--query", help="Treat the text as a search query, and not as a document.")]
+
+Command = Callable[..., None]
+
+
+def in_place_of(name: str, build: Callable[..., object]) -> Callable[[Command], Command]:
+    """A decorator. The command takes the flags of `build`, and gets its result as the parameter `name`."""
+    flags = inspect.signature(build).parameters
+
+    def decorate(command: Command) -> Command:
+        @functools.wraps(command)
+        def run(**given: Any) -> None:
+            command(**{name: build(**{flag: given.pop(flag) for flag in flags})}, **given)
+
+        own = [each for each in inspect.signature(command).parameters.values() if each.name != name]
+        parameters = sorted([*own, *flags.values()], key=lambda each: each.kind)
+        # Typer reads a command's flags from these.
+        run.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
+        run.__annotations__ = {each.name: each.annotation for each in parameters}
+        return run
+
+    return decorate
 
 
 def correct_fields(
@@ -56,7 +81,7 @@ def correct_fields(
     groups += [read_group(group, "--confusion") for group in confusion or []]
     return given(
         confusions=groups or None,
-        protect=protect or None,
+        protect=[*filter(None, protect)] if protect else None,
         profile=read_profile(profile) if profile else None,
         threshold=threshold,
     )

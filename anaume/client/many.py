@@ -12,9 +12,10 @@ from pydantic import TypeAdapter
 from anaume.api.requests import parse_request
 from anaume.api.service import ErrorAnswer, Info, TokenizeAnswer, status_of
 from anaume.api.tasks import ANSWERS, REQUESTS, RETURNING_ERRORS
-from anaume.chunks import Chunks, estimated_tokens
+from anaume.chunks import Chunks, size_of
 from anaume.client.values import encoded, items_of, request_of
 from anaume.errors import ApiError, ServiceError
+from anaume.pieces import join_answers, located, split_request
 
 
 class Call(NamedTuple):
@@ -33,6 +34,11 @@ class _Item(NamedTuple):
     size: int
     names_model: bool = False
     """Whether it names a model of its own."""
+    start: int = 0
+    """Where it starts, if it is a piece of a longer text."""
+    whole: str | None = None
+    """That longer text."""
+    is_last: bool = True
 
 
 def one_call(task: str, text: object, options: Mapping[str, object]) -> Call:
@@ -46,13 +52,26 @@ def info_call() -> Call:
     return Call("info", None, _adapter(Info))
 
 
-def many_calls(task: str, requests: object, return_errors: bool, options: Mapping[str, object]) -> Calls:
+def correct_calls(text: object, options: Mapping[str, object]) -> Calls:
+    """For one text of any length."""
+    fields = request_of("correct", {"text": text}, options)
+    if split_request(fields).get(0) is not fields:
+        return (yield from many_calls("correct", [fields.pop("text")], False, fields, is_array=False))
+    if isinstance(answer := (yield one_call("correct", fields.pop("text"), fields)), ServiceError):
+        raise answer
+    return [answer]
+
+
+def many_calls(
+    task: str, requests: object, return_errors: bool, options: Mapping[str, object], is_array: bool = True
+) -> Calls:
     common = request_of(task, "", {name: value for name, value in options.items() if name != "progress"})
     del common["texts" if task == "rank" else "text"]
     _check_options(task, common)
     given, count = items_of(requests)
-    chunks = Chunks((_item(task, each, common) for each in given), lambda item: item.size)
+    chunks = Chunks((item for each in given for item in _items(task, each, common)), lambda item: item.size)
     outcomes: list[Any] = []
+    pieces: dict[int, Any] = {}
     adapter = _adapter(GenericAlias(list, ANSWERS[task] | ErrorAnswer))
     try:
         with _progress(bool(options.get("progress")), count) as show:
@@ -69,7 +88,11 @@ def many_calls(task: str, requests: object, return_errors: bool, options: Mappin
                 remaining = iter(answers)
                 for item in chunk.items:
                     outcome = next(remaining) if isinstance(item.body, bytes) else item.body
-                    outcomes.append(_outcome(outcome, item, len(outcomes), return_errors))
+                    place = f"Array item {len(outcomes)}: " * is_array
+                    pieces[item.start] = _outcome(outcome, item, None if return_errors else place)
+                    if item.is_last:
+                        outcomes.append(_joined(item.whole, pieces))
+                        pieces = {}
                 show(len(outcomes))
     except ServiceError as error:
         error.answers = outcomes
@@ -96,24 +119,42 @@ def _check_options(task: str, options: Mapping[str, object]) -> None:
         raise ServiceError(str(error), error.status, error.code) from None
 
 
-def _outcome(outcome: object, item: _Item, index: int, return_errors: bool) -> object:
+def _outcome(outcome: object, item: _Item, raised_as: str | None) -> object:
+    """If there is a `raised_as`, an error is raised with that in front."""
     if isinstance(outcome, ErrorAnswer):
         outcome = ServiceError(outcome.error, status_of(outcome.code), outcome.code, outcome.request_id)
     if not isinstance(outcome, ServiceError):
         return outcome
     if outcome.code == "unknown_model" and not item.names_model:
         raise outcome
-    if not return_errors:
-        raise ServiceError(f"Array item {index}: {outcome}", outcome.status, outcome.code, outcome.request_id)
-    return outcome.with_traceback(None)
+    message = (raised_as or "") + located(outcome, item.start)
+    error = ServiceError(message, outcome.status, outcome.code, outcome.request_id)
+    if raised_as is not None:
+        raise error
+    return error
 
 
-def _item(task: str, given: object, options: Mapping[str, object]) -> _Item:
+def _joined(whole: str | None, pieces: Mapping[int, Any]) -> object:
+    if whole is None:
+        return pieces[0]
+    return next((each for each in pieces.values() if isinstance(each, ServiceError)), None) or join_answers(
+        whole, pieces
+    )
+
+
+def _items(task: str, given: object, options: Mapping[str, object]) -> Iterator[_Item]:
+    """One for each piece. Each is encoded only when it is needed, as each repeats any profile."""
     try:
-        request = request_of(task, given, options)
-        return _Item(encoded(request), estimated_tokens(request), request.get("model") != options.get("model"))
+        pieces = split_request(request := request_of(task, given, options))
+        body = encoded(request)
     except ServiceError as error:
-        return _Item(error, 1)
+        yield _Item(error, 1)
+        return
+    names_model, last = request.get("model") != options.get("model"), max(pieces)
+    whole = None if pieces.get(0) is request else str(request["text"])
+    for start, piece in pieces.items():
+        body = body if whole is None else encoded(piece)
+        yield _Item(body, size_of(piece, body), names_model, start, whole, start == last)
 
 
 @cache

@@ -12,7 +12,8 @@ from anaume.api.fill import FillAnswer
 from anaume.api.rank import RankAnswer
 from anaume.api.score import ScoreAnswer
 from anaume.api.service import Info, Token
-from anaume.client.many import Call, Calls, info_call, many_calls, next_step, one_call
+from anaume.api.sparse import SparseAnswer
+from anaume.client.many import Call, Calls, correct_calls, info_call, many_calls, next_step, one_call
 from anaume.client.options import (
     CorrectOptions,
     FillOptions,
@@ -20,8 +21,10 @@ from anaume.client.options import (
     ManyFills,
     ManyRanks,
     ManyScores,
+    ManyVectors,
     RankOptions,
     ScoreOptions,
+    SparseOptions,
 )
 from anaume.errors import ServiceError
 
@@ -43,8 +46,12 @@ class Methods(ABC):
         return cast(RankAnswer, self._call(one_call("rank", texts, options)))
 
     def correct(self, text: str, **options: Unpack[CorrectOptions]) -> CorrectAnswer:
-        """The text with mistaken characters or words repaired."""
-        return cast(CorrectAnswer, self._call(one_call("correct", text, options)))
+        """The text with mistaken characters or words repaired. It can be of any length."""
+        return cast(CorrectAnswer, self._run(correct_calls(text, options))[0])
+
+    def sparse(self, text: str, **options: Unpack[SparseOptions]) -> SparseAnswer:
+        """The text's sparse vector, for search."""
+        return cast(SparseAnswer, self._call(one_call("sparse", text, options)))
 
     def tokenize(self, text: str, *, model: str | None = None) -> list[Token]:
         return cast(list[Token], (self._call(one_call("tokenize", text, {"model": model}))).tokens)
@@ -102,6 +109,18 @@ class Methods(ABC):
         """`correct` for each item, which is a text or a request's fields. The options apply to them all."""
         return self._run(many_calls("correct", requests, return_errors, options))
 
+    @overload
+    def sparse_many(
+        self, requests: Items, *, return_errors: No = False, **options: Unpack[ManyVectors]
+    ) -> list[SparseAnswer]: ...
+    @overload
+    def sparse_many(
+        self, requests: Items, *, return_errors: bool, **options: Unpack[ManyVectors]
+    ) -> list[SparseAnswer | ServiceError]: ...
+    def sparse_many(self, requests: Items, *, return_errors: bool = False, **options: Unpack[ManyVectors]) -> list[Any]:
+        """`sparse` for each item, which is a text or a request's fields. The options apply to them all."""
+        return self._run(many_calls("sparse", requests, return_errors, options))
+
     @abstractmethod
     def close(self) -> None: ...
 
@@ -140,8 +159,12 @@ class AsyncMethods(ABC):
         return cast(RankAnswer, await self._call(one_call("rank", texts, options)))
 
     async def correct(self, text: str, **options: Unpack[CorrectOptions]) -> CorrectAnswer:
-        """The text with mistaken characters or words repaired."""
-        return cast(CorrectAnswer, await self._call(one_call("correct", text, options)))
+        """The text with mistaken characters or words repaired. It can be of any length."""
+        return cast(CorrectAnswer, (await self._run(correct_calls(text, options)))[0])
+
+    async def sparse(self, text: str, **options: Unpack[SparseOptions]) -> SparseAnswer:
+        """The text's sparse vector, for search."""
+        return cast(SparseAnswer, await self._call(one_call("sparse", text, options)))
 
     async def tokenize(self, text: str, *, model: str | None = None) -> list[Token]:
         return cast(list[Token], (await self._call(one_call("tokenize", text, {"model": model}))).tokens)
@@ -204,6 +227,20 @@ class AsyncMethods(ABC):
     ) -> list[Any]:
         """`correct` for each item, which is a text or a request's fields. The options apply to them all."""
         return await self._run(many_calls("correct", requests, return_errors, options))
+
+    @overload
+    async def sparse_many(
+        self, requests: Items, *, return_errors: No = False, **options: Unpack[ManyVectors]
+    ) -> list[SparseAnswer]: ...
+    @overload
+    async def sparse_many(
+        self, requests: Items, *, return_errors: bool, **options: Unpack[ManyVectors]
+    ) -> list[SparseAnswer | ServiceError]: ...
+    async def sparse_many(
+        self, requests: Items, *, return_errors: bool = False, **options: Unpack[ManyVectors]
+    ) -> list[Any]:
+        """`sparse` for each item, which is a text or a request's fields. The options apply to them all."""
+        return await self._run(many_calls("sparse", requests, return_errors, options))
 
     @abstractmethod
     async def close(self) -> None: ...

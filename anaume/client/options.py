@@ -1,9 +1,12 @@
 """The keyword arguments of each call. They are the fields of its request, which the service checks."""
 
-from collections.abc import Sequence
-from typing import Literal
+import os
+from collections.abc import Mapping, Sequence
+from typing import Any, Literal
 
 from typing_extensions import TypedDict
+
+from anaume.api.sparse import LongText
 
 
 class FillOptions(TypedDict, total=False):
@@ -36,7 +39,17 @@ class RankOptions(_ScoringOptions, total=False):
 
 class CorrectOptions(TypedDict, total=False):
     confusions: Sequence[Sequence[str]] | None
+    protect: Sequence[str] | None
+    profile: Mapping[str, Any] | str | os.PathLike[str] | None
     threshold: float
+    model: str | None
+
+
+class SparseOptions(TypedDict, total=False):
+    top_k: int | None
+    query: bool
+    prompt_name: str | None
+    long_text: LongText
     model: str | None
 
 
@@ -54,3 +67,6 @@ class ManyRanks(RankOptions, _Many): ...
 
 
 class ManyCorrections(CorrectOptions, _Many): ...
+
+
+class ManyVectors(SparseOptions, _Many): ...

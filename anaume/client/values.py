@@ -3,10 +3,13 @@
 import json
 import math
 import numbers
+import os
 from collections.abc import Iterable, Iterator, Mapping
+from pathlib import Path
 from typing import Any
 
 from anaume.errors import InvalidRequest, ServiceError
+from anaume.profile_file import read_profile
 
 
 def request_of(task: str, item: object, options: Mapping[str, object]) -> dict[str, object]:
@@ -21,6 +24,11 @@ def request_of(task: str, item: object, options: Mapping[str, object]) -> dict[s
         raise invalid(f"'{name}' is required, and it is missing, None or NaN.")
     if given.get("task", task) != task:
         raise invalid(f"This call is for the task {task!r}, not {given['task']!r}.")
+    if task == "correct" and isinstance(path := given.get("profile"), str | os.PathLike):
+        try:
+            given["profile"] = read_profile(Path(path))
+        except InvalidRequest as error:
+            raise invalid(str(error)) from None
     # A service from before the other tasks refuses the field.
     return given if task in ("fill", "tokenize") else {"task": task, **given}
 

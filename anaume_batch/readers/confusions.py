@@ -12,6 +12,8 @@ from anaume.errors import InvalidRequest, UnreadableBody
 from anaume_batch.errors import io_errors
 
 _EXAMPLE = "以外|意外"
+NOTHING = '""'
+"""Stands for the empty string. An entry that is merely empty may be a slip, which must not delete text."""
 _JSON = re.compile(r'\s*(\[\s*[\["]|\{\s*")')
 _LINE_END = re.compile(r"\r\n?|\n")
 
@@ -24,16 +26,22 @@ def split_list(text: str) -> list[str]:
     return [entry.strip() for entry in text.split(separator)]
 
 
+def on_one_line(string: str) -> str:
+    """How a table shows what a correction takes out or puts in."""
+    return _LINE_END.sub(r"\\n", string) or NOTHING
+
+
 def read_group(text: str, name: str) -> list[str]:
     """`name` is what the error calls it."""
     group = [*filter(None, split_list(text))]
     if "\t" in text.strip():  # A spreadsheet's row, whose cells may be in quotes.
         with suppress(UnreadableBody):
             group = [cell.strip() for cell in next(read_rows([text], name, "\t")) if cell.strip()]
+    group = ["" if each == NOTHING else each for each in group]
     if len(set(group)) < 2:
         raise InvalidRequest(
             f"{name} needs two or more different strings with | between them, as in {_EXAMPLE}, "
-            f"not {text.strip()[:60]!r}."
+            f"not {text.strip()[:60]!r}. To have a string deleted, write ・|{NOTHING}."
         )
     return group
 

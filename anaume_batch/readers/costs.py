@@ -11,10 +11,12 @@ from anaume_batch.readers.records import Record
 _BYTES_PER_TOKEN = 3
 _SCORE_WINDOW, _CORRECT_WINDOW, _WORD_WINDOW = 512, 64, 64
 _PASSES_PER_WORD, _APPROXIMATE_PASSES = 64, 12
+# A part's vectors are held in memory, so each counts as this many tokens.
+_SPARSE_ANSWER = 1_000
 
 
 def is_costly(options: Options) -> bool:
-    """Whether a record needs dozens of passes, where a plain fill needs one."""
+    """Whether a record needs dozens of passes or has a large answer, unlike a plain fill."""
     return options.task != "fill" or options.whole_word
 
 
@@ -29,6 +31,8 @@ def cost_of(record: Record, options: Options) -> int:
     if options.task == "fill":
         blanks = max(1, sum(map(count_masks, texts)))
         return blanks * _PASSES_PER_WORD * min(sum(lengths), _WORD_WINDOW)
+    if options.task == "sparse":
+        return sum(lengths) + _SPARSE_ANSWER
     if options.task == "correct":
         return sum(length * min(length, _CORRECT_WINDOW) for length in lengths)
     window = min(_SCORE_WINDOW, 3 + 2 * _count(request.get("context"), _SCORE_WINDOW))

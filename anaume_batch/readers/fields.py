@@ -34,6 +34,7 @@ _NUMERIC_FIELDS = (
     "per_token",
     "whole_word",
     "approximate",
+    "query",
 )
 # Any other field is the user's own. A name added to a task here would change what existing jobs make of such a field.
 _TASK_FIELDS = {
@@ -41,9 +42,16 @@ _TASK_FIELDS = {
     "score": ("method", "context", "top_k"),
     "rank": ("priors", "weight", "per_token", "method", "context"),
     "correct": ("confusions", "threshold"),
+    "sparse": ("top_k",),
 }
 # So a later field is read only in a job that has its flag.
-_FLAGGED_FIELDS = {"whole_word": "--whole-word", "approximate": "--approximate", "prefix": "--prefix ''"}
+_FLAGGED_FIELDS = {
+    "whole_word": "--whole-word",
+    "approximate": "--approximate",
+    "prefix": "--prefix ''",
+    "protect": "--protect ''",
+    "query": "--query",
+}
 
 
 def has_mask(text: str) -> bool:
@@ -124,7 +132,7 @@ def note_on_missing_flag(records: Iterable[Record], options: Options) -> str | N
         if isinstance(task, str) and task in REQUESTS and task != options.task:
             return f"The field 'task' is only copied to the output. To {task} the records, pass --task {task}."
         for name, value in record.fields.items():
-            if (field := unread.get(plain_name(name))) and (bool if field == "prefix" else is_true)(value):
+            if (field := unread.get(plain_name(name))) and (is_true if field in _NUMERIC_FIELDS else bool)(value):
                 flag = _FLAGGED_FIELDS[field]
                 return f"The field {name!r} is only copied to the output. To have it read, pass {flag}."
     return None
@@ -208,6 +216,10 @@ def _confusions(cell: str) -> object:
     return groups if isinstance(groups := _object(cell), list) else read_groups(cell, "'confusions'")
 
 
+def _protect(cell: str) -> object:
+    return strings if isinstance(strings := _object(cell), list) else [*filter(None, split_list(cell))]
+
+
 _READERS: dict[str, Callable[[str], object]] = {
     "mask_index": _number,
     "span": _span,
@@ -222,5 +234,7 @@ _READERS: dict[str, Callable[[str], object]] = {
     "per_token": _number,
     "approximate": _number,
     "confusions": _confusions,
+    "protect": _protect,
     "threshold": _decimal,
+    "query": _number,
 }

@@ -6,7 +6,7 @@ import shutil
 import sys
 from collections.abc import Generator, Iterable, Sequence
 from contextlib import closing
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import islice
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -16,8 +16,17 @@ from anaume.extras import needs_extra
 from anaume_batch.errors import BatchError, io_errors
 from anaume_batch.options import Options
 from anaume_batch.readers.documents import read_document
-from anaume_batch.readers.layout import Layout, check_has_text, find_layout, find_member_layout, is_manifest
+from anaume_batch.readers.layout import (
+    Layout,
+    check_has_text,
+    find_layout,
+    find_member_layout,
+    is_manifest,
+    may_be_page,
+    seems_wrapped,
+)
 from anaume_batch.readers.lines import Line, find_encoding, open_unzipped, read_chunks, read_lines
+from anaume_batch.readers.pages import read_page
 from anaume_batch.readers.records import Record, read_line_records
 from anaume_batch.readers.tables import HEAD_LINES, Header, read_table
 from anaume_batch.storage import StoragePath, parse_path
@@ -30,6 +39,10 @@ if TYPE_CHECKING:
 _CLUTTER = (".", "~$", "_SUCCESS", "_temporary", "_committed_", "_started_", "__MACOSX", "Thumbs.db", "desktop.ini")
 _BACKUPS = ("~", ".bak")
 _PARQUET_SUMMARIES = ("_metadata", "_common_metadata")
+_WRAPPED = (
+    "Each line is a record, but some sentences seem to go on in the next line. To read each file whole, give a .txt "
+    "file or a folder as the output, or pass --format page."
+)
 
 
 @dataclass(frozen=True)
@@ -42,7 +55,7 @@ class InputFile:
     encoding: str
     layout: "Layout | Sheet | ParquetTable"
     note: str | None
-    """A notice for the user, if some of the file is left out."""
+    """A notice for the user, if some of the input is left out or may be misread."""
 
 
 def find_input_files(argument: str, options: Options, output: StoragePath | None, scratch: Path) -> list[InputFile]:
@@ -62,6 +75,8 @@ def find_input_files(argument: str, options: Options, output: StoragePath | None
             raise BatchError(f"{name} has no files in it.")
         for _, file in members:
             _check_output_is_outside(file, output)
+    if options.format == "page":
+        return _pages_among(members, name, options)
     files = [_inspect(file, str(file), member, options) for member, file in members]
     if any(map(_has_unnamed_index, files)):
         # These are pieces of one DataFrame, so the piece whose index starts at 0 needs that column too.
@@ -75,6 +90,8 @@ def read_records(files: Sequence[InputFile], options: Options) -> Generator[Reco
             if file.layout == "json":
                 chunks = read_chunks(content, file.encoding)
                 records = read_document(chunks, file.name, file.encoding, options)
+            elif file.layout == "page":
+                records = iter([read_page(content, file.name, file.encoding, options)])
             elif isinstance(file.layout, Header):
                 records = read_table(read_lines(content, file.encoding), file.layout)
             elif not isinstance(file.layout, str):
@@ -83,6 +100,16 @@ def read_records(files: Sequence[InputFile], options: Options) -> Generator[Reco
                 lines = read_lines(content, file.encoding)
                 records = read_line_records(lines, file.layout == "jsonl", options)
             yield from records if file.member is None else (r._replace(file=file.member) for r in records)
+
+
+def _pages_among(members: list[tuple[str, StoragePath]], name: str, options: Options) -> list[InputFile]:
+    """Pages often lie beside their images."""
+    pages = [_inspect(file, str(file), member, options) for member, file in members if member.lower().endswith(".txt")]
+    if not pages:
+        raise BatchError(f"{name} has no .txt files. If it is from an OCR engine, use the engine's text output.")
+    if others := len(members) - len(pages):
+        pages[0] = replace(pages[0], note=f"{name}: only .txt files are pages, which leaves out {others:,}.")
+    return pages
 
 
 def _check_output_is_outside(path: StoragePath, output: StoragePath | None) -> None:
@@ -139,6 +166,8 @@ def _inspect(
         with open_unzipped(path) as content:
             start = content.read(4)
             content.seek(0)
+            if options.format == "page" and start in (b"PK\x03\x04", b"PAR1"):
+                raise _not_a_page(name)
             if start == b"PK\x03\x04":
                 with needs_extra("xlsx", f"Reading {name}"):
                     from anaume_batch.readers.workbooks import find_sheet
@@ -154,6 +183,10 @@ def _inspect(
             head = _head(read_lines(content, encoding))
     layout = (find_layout if member is None else find_member_layout)(name, head, options)
     note = None
+    if layout == "page" and not may_be_page(name):
+        raise _not_a_page(name)
+    if layout == "text" and options.task == "correct" and not options.format and seems_wrapped(head):
+        note = _WRAPPED
     if isinstance(layout, Header) and layout.line > head[0].number:
         note = f"{name}: the header is on line {layout.line}; what is above it is left out."
     file = InputFile(path, name, member, encoding, layout, note)
@@ -161,6 +194,10 @@ def _inspect(
         with closing(read_records([file], options)) as records:
             check_has_text(name, islice(records, HEAD_LINES), options.text_column)
     return file
+
+
+def _not_a_page(name: str) -> BatchError:
+    return BatchError(f"{name} is not a page of plain text. For its records, write .jsonl, .csv, .xlsx or .parquet.")
 
 
 def _head(lines: Iterable[Line]) -> list[Line]:

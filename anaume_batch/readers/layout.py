@@ -15,10 +15,11 @@ from anaume_batch.errors import BatchError, NoTextColumn
 from anaume_batch.options import Format, Options
 from anaume_batch.readers.fields import has_mask, option_fields, request_fields
 from anaume_batch.readers.lines import Line
+from anaume_batch.readers.ocr_formats import check_not_ocr_markup
 from anaume_batch.readers.records import Record
 from anaume_batch.readers.tables import DELIMITERS, Header, find_header, has_texts_in, headerless, split_rows
 
-Layout = Literal["jsonl", "json", "text"] | Header
+Layout = Literal["jsonl", "json", "text", "page"] | Header
 
 # .txt is left out, because Excel also saves tables under that suffix.
 _SUFFIXES: dict[str, Format] = {".jsonl": "jsonl", ".ndjson": "jsonl", ".json": "jsonl", ".csv": "csv", ".tsv": "tsv"}
@@ -41,6 +42,10 @@ def is_manifest(head: Sequence[Line]) -> bool:
 
 def find_layout(name: str, head: Sequence[Line], options: Options) -> Layout:
     """`head` is the first lines that are not blank."""
+    if options.format in (None, "page"):
+        check_not_ocr_markup(name, _start(head))
+    if options.format == "page":
+        return "page"
     stated = options.format or _SUFFIXES.get(suffix_of(name))
     if stated == "text" or not head:
         return "text"
@@ -72,9 +77,18 @@ def find_layout(name: str, head: Sequence[Line], options: Options) -> Layout:
 def find_member_layout(name: str, head: Sequence[Line], options: Options) -> Layout:
     """A folder may mix formats, so --format applies only to those of its files that are not clearly JSON or a table."""
     with suppress(BatchError):
-        if (layout := find_layout(name, head, replace(options, format=None))) != "text":
+        if options.format != "page" and (layout := find_layout(name, head, replace(options, format=None))) != "text":
             return layout
     return find_layout(name, head, options)
+
+
+def may_be_page(name: str) -> bool:
+    return suffix_of(name) not in _SUFFIXES
+
+
+def seems_wrapped(head: Sequence[Line]) -> bool:
+    """Whether the text has sentences, and a line that ends in the middle of one."""
+    return any("。" in line.text and not _SENTENCE_END.search(line.text) for line in head[:-1])
 
 
 def _by_position(

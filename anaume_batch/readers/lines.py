@@ -120,11 +120,11 @@ def read_chunks(file: IO[bytes], encoding: str) -> Iterator[str]:
         yield from iter(lambda: text.read(_CHUNK_CHARS), "")
 
 
-def replace_undecodable(text: str, encoding: str) -> tuple[str, str | None]:
+def replace_undecodable(text: str, encoding: str, what: str = "line") -> tuple[str, str | None]:
     """The text with U+FFFD in place of bytes that could not be decoded, and an error message if it had any."""
     if UNDECODABLE not in text:
         return text, None
-    return text.replace(UNDECODABLE, "\ufffd"), f"The line is not valid {encoding.removesuffix('-sig')}."
+    return text.replace(UNDECODABLE, "\ufffd"), f"The {what} is not valid {encoding.removesuffix('-sig')}."
 
 
 def _as_text(file: IO[bytes], encoding: str) -> io.TextIOWrapper:

@@ -55,6 +55,14 @@ class TypedCell(str):
         return cell
 
 
+class Page(NamedTuple):
+    """A file that is one record, as it is stored."""
+
+    content: bytes
+    byte_order_mark: bytes
+    encoding: str
+
+
 class Record(NamedTuple):
     line: int
     fields: dict[str, Any]
@@ -68,6 +76,14 @@ class Record(NamedTuple):
     """Which field holds the text, where --text-column gives only its position."""
     arrow_row: tuple[Any, int] | None = None
     """For Parquet, the record batch that holds the fields with their types, and the row in it."""
+    page: Page | None = None
+
+    @property
+    def place(self) -> str:
+        """Where messages say that it is."""
+        if self.file is None:
+            return f"line {self.line}"
+        return self.file if self.page else f"{self.file}, line {self.line}"
 
 
 compact_json = json.JSONEncoder(ensure_ascii=False, separators=(",", ":"), allow_nan=False).encode

@@ -2,15 +2,20 @@
 
 import asyncio
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Coroutine, Iterable, Iterator, Mapping
 from concurrent.futures import Future
 from contextlib import contextmanager
 from dataclasses import dataclass
+from itertools import starmap
 from pathlib import Path
+from typing import Any, TypeVar
 
 from anyio.from_thread import BlockingPortal, start_blocking_portal
+from pydantic_core import to_json
 
+from anaume.api.correct import CorrectAnswer
 from anaume.errors import ApiError, InvalidRequest, NoRoom, Unavailable, UnknownModel
+from anaume.pieces import join_answers, located, split_request
 from anaume.settings import StoreSettings
 from anaume_batch.errors import RESUME_HINT, BackendStuck, BatchError
 from anaume_batch.models import checksum_of
@@ -22,6 +27,9 @@ from anaume_batch.readers.records import Record
 from anaume_batch.writers.base import Writer
 from anaume_batch.writers.results import AnsweredPart
 from model_server.embedded import private_engine
+from model_server.engine import Engine
+
+T = TypeVar("T")
 
 # The scheduler picks from two batches' worth of tokens while a third batch runs. A short sentence has about 8 tokens.
 _BATCHES_IN_FLIGHT, _TOKENS_PER_RECORD = 3, 8
@@ -44,6 +52,13 @@ class WorkerConfig:
     writer: Writer
 
 
+def records_in_flight(engine: Engine, options: Options, settings: StoreSettings) -> int:
+    """How many keep the engine busy."""
+    at_once = (model.concurrency * model.packer.capacity for model in engine.registry.models)
+    tokens = _BATCHES_IN_FLIGHT * max(at_once, default=settings.batch_tokens)
+    return max(8, tokens // _TOKENS_PER_COSTLY_RECORD) if is_costly(options) else max(32, tokens // _TOKENS_PER_RECORD)
+
+
 class Worker:
     def __init__(self, config: WorkerConfig, on_records: Callable[[int], None]) -> None:
         self._config, self._on_records = config, on_records
@@ -53,12 +68,7 @@ class Worker:
         if found != config.checksum:
             raise BatchError(f"{config.bundle} is not the bundle that the job started with.")
         self._check_loads()
-        at_once = (model.concurrency * model.packer.capacity for model in models)
-        tokens = _BATCHES_IN_FLIGHT * max(at_once, default=config.settings.batch_tokens)
-        if is_costly(config.options):
-            self._slots = asyncio.Semaphore(max(8, tokens // _TOKENS_PER_COSTLY_RECORD))
-        else:
-            self._slots = asyncio.Semaphore(max(32, tokens // _TOKENS_PER_RECORD))
+        self._slots = asyncio.Semaphore(records_in_flight(self._engine, config.options, config.settings))
 
     @contextmanager
     def running(self) -> Iterator[BlockingPortal]:
@@ -66,9 +76,8 @@ class Worker:
             yield portal
 
     async def answer(self, part: Part) -> AnsweredPart:
-        tasks = [asyncio.create_task(self._outcome(record)) for record in part.records]
         try:
-            outcomes = list(zip(part.records, await asyncio.gather(*tasks), strict=True))
+            outcomes = list(zip(part.records, await _all(map(self._outcome, part.records)), strict=True))
         except NoRoom as error:
             raise BatchError(f"{error} {RESUME_HINT}") from None
         except Unavailable as error:
@@ -76,9 +85,6 @@ class Worker:
             raise BackendStuck(f"{error} If it is only slow, raise ANAUME_HANG_TIMEOUT. {RESUME_HINT}") from None
         except ApiError as error:
             raise BatchError(f"The model failed on a batch, through no fault of the input. {RESUME_HINT}") from error
-        finally:
-            for task in tasks:
-                task.cancel()
         self._check_loads()
         writer = self._config.writer
         content = b"".join(writer.row(*outcome) for outcome in outcomes)
@@ -97,15 +103,38 @@ class Worker:
 
     async def _outcome(self, record: Record) -> bytes | ApiError:
         outcome: bytes | ApiError
-        async with self._slots:
-            try:
-                if record.problem:
-                    raise UnreadableRecord(record.problem)
-                outcome = (await self._engine.answer(request_of(record, self._config.options))).json
-            except (InvalidRequest, UnknownModel) as error:
-                outcome = error.with_traceback(None)
+        try:
+            if record.problem:
+                raise UnreadableRecord(record.problem)
+            request = request_of(record, self._config.options)
+            is_blank_page = record.page and request["task"] == "correct" and not request["text"].strip()
+            pieces = {} if is_blank_page else split_request(request)
+            if pieces.get(0) is request:
+                outcome = await self._answer(0, request)
+            else:
+                answers = map(CorrectAnswer.model_validate_json, await _all(starmap(self._answer, pieces.items())))
+                outcome = to_json(join_answers(request["text"], dict(zip(pieces, answers, strict=True))))
+        except (InvalidRequest, UnknownModel) as error:
+            outcome = error.with_traceback(None)
         self._on_records(1)
         return outcome
+
+    async def _answer(self, start: int, piece: Mapping[str, Any]) -> bytes:
+        async with self._slots:
+            try:
+                return (await self._engine.answer(piece)).json
+            except InvalidRequest as error:
+                raise type(error)(located(error, start)) from None
+
+
+async def _all(work: Iterable[Coroutine[None, None, T]]) -> list[T]:
+    """If one fails, the rest are cancelled."""
+    tasks = [*map(asyncio.create_task, work)]
+    try:
+        return await asyncio.gather(*tasks)
+    finally:
+        for task in tasks:
+            task.cancel()
 
 
 def answer_locally(
@@ -130,6 +159,5 @@ def answer_locally(
 
 
 def _describe(record: Record, error: ApiError) -> str:
-    file = "" if record.file is None else f"{record.file}, "
     # Escape the bytes of a file name that is not valid UTF-8.
-    return f"{file}line {record.line}: {error}".encode("utf-8", "backslashreplace").decode()
+    return f"{record.place}: {error}".encode("utf-8", "backslashreplace").decode()

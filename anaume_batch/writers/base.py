@@ -89,7 +89,7 @@ class WholeFileWriter(TableWriter):
         return json.dumps(self._names()).encode()
 
     def row(self, record: Record, outcome: bytes | ApiError) -> bytes:
-        return (json.dumps(error_of(outcome)).encode() if isinstance(outcome, ApiError) else outcome) + b"\n"
+        return saved_answer(outcome)
 
     def join(self, rows: Iterable[bytes], parts: Iterable[Part]) -> Iterator[bytes]:
         answered = (
@@ -103,6 +103,10 @@ class WholeFileWriter(TableWriter):
 
     @abstractmethod
     def _build(self, file: IO[bytes], parts: Iterable[list[tuple[Record, Json]]]) -> None: ...
+
+
+def saved_answer(outcome: bytes | ApiError) -> bytes:
+    return (json.dumps(error_of(outcome)).encode() if isinstance(outcome, ApiError) else outcome) + b"\n"
 
 
 def error_of(error: ApiError) -> Json:

@@ -5,6 +5,8 @@ from itertools import zip_longest
 from typing import Any
 
 from anaume import limits
+from anaume_batch.readers.confusions import on_one_line
+from anaume_batch.readers.records import compact_json
 
 Json = dict[str, Any]
 
@@ -96,9 +98,22 @@ class CorrectColumns(Columns):
     def cells(self, request: Json, answer: Json) -> Json:
         """The last four cells have a line for each correction."""
         made = answer["corrections"]
-        cells = {name: "\n".join(str(each[name]) for each in made) for name in ("start", "original", "replacement")}
+        cells = {
+            name: "\n".join(on_one_line(str(each[name])) for each in made)
+            for name in ("start", "original", "replacement")
+        }
         gains = "\n".join(_figure(each["gain"]) for each in made)
         return cells | {"corrected": answer["text"], "corrections": len(made), "gain": gains}
+
+
+class SparseColumns(Columns):
+    def names(self) -> list[str]:
+        return ["indices", "values", "tokens", "truncated"]
+
+    def cells(self, request: Json, answer: Json) -> Json:
+        """JSON, with no semicolon that the CSV output's guard against formulas could take for the end of a cell."""
+        lists = {name: compact_json(answer[name]).replace(";", r"\u003b") for name in ("indices", "values", "tokens")}
+        return lists | {"truncated": answer["truncated"]}
 
 
 COLUMNS: dict[str, type[Columns]] = {
@@ -106,6 +121,7 @@ COLUMNS: dict[str, type[Columns]] = {
     "score": ScoreColumns,
     "rank": RankColumns,
     "correct": CorrectColumns,
+    "sparse": SparseColumns,
 }
 
 

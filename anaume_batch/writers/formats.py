@@ -6,6 +6,7 @@ import io
 import json
 import re
 from collections.abc import Iterable
+from pathlib import Path
 
 from anaume.errors import ApiError
 from anaume.extras import needs_extra
@@ -15,6 +16,7 @@ from anaume_batch.readers.layout import suffix_of
 from anaume_batch.readers.records import Record, compact_json
 from anaume_batch.writers.base import TableWriter, Writer, error_of
 from anaume_batch.writers.cells import as_text
+from anaume_batch.writers.pages import PageWriter
 
 _FORMULA = re.compile(r"[\t\r\n]|\s*[=+\-@＝＋－＠]")
 # In locales that delimit with semicolons, Excel starts a cell after each semicolon or line break, even within quotes.
@@ -38,10 +40,19 @@ def writer_for(output: str, options: Options) -> Writer:
         with needs_extra("parquet", f"Writing {output}"):
             from anaume_batch.writers.parquet import ParquetWriter
         return ParquetWriter(options)
+    if options.task == "correct" and (suffix_of(output) == ".txt" or names_folder(output)):
+        if options.format not in (None, "text", "page"):
+            raise BatchError(f"{output} would hold pages, which cannot be read with --format {options.format}.")
+        return PageWriter()
     raise BatchError(
         f"The output's name gives its format, so {output} must end in .jsonl or .csv, with .gz if wanted, or in "
-        ".xlsx or .parquet."
+        ".xlsx or .parquet." + " For pages, end it in .txt, or in / for a folder." * (options.task == "correct")
     )
+
+
+def names_folder(output: str) -> bool:
+    """A name with an unknown suffix is more likely a slip than a new folder."""
+    return output.endswith("/") or not suffix_of(output) or Path(output).is_dir()
 
 
 def _encode(text: str) -> bytes:
