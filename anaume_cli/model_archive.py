@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from anaume.bundle.manifest import MANIFEST_FILE, Manifest, read_manifest
-from anaume.bundle.store import DEFAULT_FILE, Store, visible_in, walk
+from anaume.bundle.store import DEFAULT_FILE, DEFAULT_MODEL_FILE, Store, visible_in, walk
 from anaume.errors import AnaumeError, BundleError
 from anaume.files import publishing
 
@@ -46,7 +46,11 @@ class Contents:
                 raise BundleError(
                     f"{folder} is a bundle, but a store holds NAME/VERSION/: move its files to {folder}/1."
                 )
-            if path.name != DEFAULT_FILE or folder == self.root or not path.is_file():
+            if path == self.root / DEFAULT_MODEL_FILE:
+                if (name := Store(self.root).read_default_model()) not in [each.id.name for each in bundles]:
+                    raise BundleError(f"{path} names the model {name}, which is not there. Correct it, or delete it.")
+                self.files.append(path)
+            elif path.name != DEFAULT_FILE or folder == self.root or not path.is_file():
                 self.leave_out(path)
             elif (folder.name, version := Store(self.root).read_default(folder.name)) in [each.id for each in bundles]:
                 self.files.append(path)
@@ -107,7 +111,7 @@ def _holds_only_bundles(file: Path) -> bool:
                     listed |= {name, name.parent.parent / DEFAULT_FILE, *(name.parent / each for each in files)}
     except (tarfile.TarError, gzip.BadGzipFile, zlib.error, EOFError, ValueError):
         return False
-    return held <= listed
+    return held <= listed | ({Path(DEFAULT_MODEL_FILE)} if listed else set())
 
 
 def _list_contents(source: Path) -> Contents:

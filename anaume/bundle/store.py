@@ -19,7 +19,7 @@ from anaume.private_folders import private_folders, temporary_parents
 
 log = logging.getLogger(__name__)
 
-DEFAULT_FILE = "default.json"
+DEFAULT_FILE, DEFAULT_MODEL_FILE = "default.json", "default-model.json"
 _FORMAT_VERSION = 1
 
 
@@ -30,6 +30,37 @@ class StoredBundle(NamedTuple):
     def size(self) -> int:
         """The bytes in its files, as an estimate of the memory that it takes."""
         return sum(path.stat().st_size for path in self.folder.iterdir())
+
+
+class _Choice(NamedTuple):
+    """A default that a store saves in a file. Unless more is given, it is the version of the model in `folder`."""
+
+    folder: str
+    file: str = DEFAULT_FILE
+    field: str = "version"
+    example: str = "2"
+
+    def read(self, path: Path) -> str | None:
+        try:
+            content = json.loads(path.read_bytes())
+            if content["format_version"] > _FORMAT_VERSION:
+                raise BundleError(f"{path} has a format version above {_FORMAT_VERSION}. Upgrade anaume, or delete it.")
+            return str(content[self.field])
+        except FileNotFoundError:
+            return None
+        except (OSError, ValueError, KeyError, TypeError) as error:
+            example = self._content(self.example)
+            raise BundleError(f"Cannot read {path} ({error!r}). Delete it, or make it like {example}.") from None
+
+    def write(self, path: Path, value: str) -> None:
+        with publishing(path) as draft:
+            draft.write_text(self._content(value))
+
+    def _content(self, value: str) -> str:
+        return json.dumps({"format_version": _FORMAT_VERSION, self.field: value})
+
+
+_DEFAULT_MODEL = _Choice("", DEFAULT_MODEL_FILE, "model", "english")
 
 
 def visible_in(folder: Path) -> list[Path]:
@@ -94,28 +125,21 @@ class Store:
             self._inside(path)
 
     def read_default(self, name: str) -> str | None:
-        stored = _read_version(self.root / name / DEFAULT_FILE)
-        return next(filter(None, map(_read_version, self._own_default_files(name, stored, create=False))), stored)
+        return self._read_choice(_Choice(name))
 
     def write_default(self, bundle: StoredBundle) -> bool:
         """Returns whether the choice is in the store. If it cannot be, this user's own folder keeps it."""
-        name, version = bundle.id
         if self.id_of(bundle) != bundle.id:
             return False  # It was loaded under another name, which a restart will not know.
-        try:
-            _write_version(self._inside(name) / DEFAULT_FILE, version)
-            is_stored = True
-        except (OSError, InvalidRequest) as error:
-            log.warning("%s is the default only on this machine, as the store cannot say so: %s", bundle.id, error)
-            is_stored = False
-        with suppress(OSError, BundleError):
-            stored = _read_version(self.root / name / DEFAULT_FILE)
-            for path in self._own_default_files(name, stored, create=not is_stored):
-                if not is_stored:
-                    _write_version(path, version)
-                    break
-                path.unlink(missing_ok=True)
-        return is_stored
+        return self._write_choice(_Choice(bundle.id.name), bundle.id.version)
+
+    def read_default_model(self) -> str | None:
+        """The name that is saved for the requests that name no model."""
+        return self._read_choice(_DEFAULT_MODEL)
+
+    def hold_default_model(self, name: str) -> None:
+        if self.read_default_model() != name:
+            self._write_choice(_DEFAULT_MODEL, name)
 
     def hold_default(self, default: StoredBundle, tried: ModelId) -> None:
         """Saves this as the default, unless the saved one is in the store, and is not the one that is being tried."""
@@ -128,6 +152,27 @@ class Store:
         folder = bundle.folder
         is_found = os.path.realpath(folder.parent.parent) == os.path.realpath(self.root)
         return ModelId(folder.parent.name, folder.name) if is_found else None
+
+    def _read_choice(self, choice: _Choice) -> str | None:
+        stored = choice.read(self.root / choice.folder / choice.file)
+        own = map(choice.read, self._own_default_files(choice.folder, stored, create=False))
+        return next(filter(None, own), stored)
+
+    def _write_choice(self, choice: _Choice, value: str) -> bool:
+        in_store = self.root / choice.folder / choice.file
+        try:
+            choice.write(self._inside(choice.folder) / choice.file, value)
+            is_stored = True
+        except (OSError, InvalidRequest) as error:
+            log.warning("%s cannot be written, so %s is the default only on this machine: %s", in_store, value, error)
+            is_stored = False
+        with suppress(OSError, BundleError):
+            for path in self._own_default_files(choice.folder, choice.read(in_store), create=not is_stored):
+                if not is_stored:
+                    choice.write(path, value)
+                    break
+                path.unlink(missing_ok=True)
+        return is_stored
 
     def _own_default_files(self, name: str, stored: str | None, create: bool) -> Iterator[Path]:
         """Their name depends on the store's own choice, so that a later change to that one overrides them."""
@@ -144,24 +189,6 @@ class Store:
         if not Path(os.path.realpath(whole)).is_relative_to(os.path.realpath(self.root)):
             raise refusal
         return whole
-
-
-def _read_version(path: Path) -> str | None:
-    try:
-        content = json.loads(path.read_bytes())
-        if content["format_version"] > _FORMAT_VERSION:
-            raise BundleError(f"{path} has a format version above {_FORMAT_VERSION}. Upgrade anaume, or delete it.")
-        return str(content["version"])
-    except FileNotFoundError:
-        return None
-    except (OSError, ValueError, KeyError, TypeError) as error:
-        example = json.dumps({"format_version": _FORMAT_VERSION, "version": "2"})
-        raise BundleError(f"Cannot read {path} ({error!r}). Delete it, or make it like {example}.") from None
-
-
-def _write_version(path: Path, version: str) -> None:
-    with publishing(path) as draft:
-        draft.write_text(json.dumps({"format_version": _FORMAT_VERSION, "version": version}))
 
 
 def _readable_in(folder: Path) -> list[Path]:

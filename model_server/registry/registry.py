@@ -7,7 +7,7 @@ from contextlib import asynccontextmanager, suppress
 
 from anaume.api.service import StoredModel
 from anaume.bundle.manifest import ModelId, read_manifest
-from anaume.bundle.store import Store, StoredBundle, version_order
+from anaume.bundle.store import DEFAULT_FILE, Store, StoredBundle, version_order
 from anaume.errors import BadBundle, BundleError, Conflict, DefaultVersion, NoRoom, Unavailable, UnknownModel
 from anaume.settings import EngineSettings, StoreSettings
 from model_server.model import Model
@@ -52,12 +52,8 @@ class Registry:
         """Lists these versions and loads them. With a memory budget it loads only the default model."""
         for entry in (entries := [Entry(bundle) for bundle in bundles]):
             self._add(entry)
-        for name, versions in self._entries.items():
-            saved, listed = self._store.read_default(name), self._versions(name)
-            earlier = [each for each in listed if not saved or _order(each) <= version_order(saved)]
-            self._default_versions[name] = chosen = versions.get(saved or "", (earlier or listed[:1])[-1])
-            if saved and saved not in versions:
-                log.warning("%s has no version %s, its saved default. Using %s.", name, saved, chosen.bundle.id)
+        for name in self._entries:
+            self._default_versions[name] = self._first_default(name)
         for entry in entries if self._memory.budget is None else ():
             try:
                 asyncio.run(self._load(entry))
@@ -70,6 +66,27 @@ class Registry:
             _check_may_load([default])
             with suppress(BadBundle):  # `find` then gives another version.
                 asyncio.run(self._load(default))
+
+    def _first_default(self, name: str) -> Entry:
+        """The saved default, or else the highest version below it. Later ones are being held back on purpose."""
+        saved, listed = self._store.read_default(name), self._versions(name)
+        if not saved or saved in self._entries[name]:
+            return self._entries[name][saved] if saved else listed[-1]
+        if earlier := [each for each in listed if _order(each) <= version_order(saved)]:
+            log.warning("%s has no version %s, its saved default. Using %s.", name, saved, earlier[-1].bundle.id)
+            return earlier[-1]
+        folder = self._store.root.absolute() / name
+        fault = (
+            f"{name}:{saved} is the saved default, but it is not in the store, and a later version never takes its "
+            f"place by itself. Put it back, or name another version in {folder / DEFAULT_FILE}."
+        )
+        if name == self._default_name:
+            raise BundleError(fault)
+        log.error("%s", fault)
+        # Like any default that fails to load, it gets a 503 until its folder is back or another version is chosen.
+        self._add(missing := Entry(StoredBundle(ModelId(name, saved), folder / saved)))
+        missing.note_load_failed()
+        return missing
 
     def resume(self, routing: Routing) -> None:
         """Starts where an earlier process left off, whatever else the store holds by now.
@@ -316,7 +333,9 @@ class Registry:
         return entry
 
     def _hold_defaults(self, tried: ModelId) -> None:
-        """A fresh start takes the highest version, so the present default must be on record before a trial."""
+        """A fresh start takes the only model and its highest version, so the defaults must be saved before a trial."""
+        if self._default_name not in (None, tried.name) and not self._default_is_required:
+            self._store.hold_default_model(str(self._default_name))
         default = self._default_versions.get(tried.name)
         if default and version_order(tried.version) > _order(default):
             self._store.hold_default(default.bundle, tried)

@@ -63,6 +63,7 @@ def test_a_store_keeps_its_layout_and_defaults(anaume, bundle, out, tmp_path):
     for place, kind in {"日本語/1": "ipadic", "日本語/2": "ipadic", "bert/1": "bert"}.items():
         shutil.copytree(bundle(kind), store / place)
     (store / "日本語/default.json").write_text(SECOND)
+    (store / "default-model.json").write_text('{"format_version": 1, "model": "bert"}')
     wanted = files_of(store)
     (store / "bert/.anaume-tracing/new").mkdir(parents=True)
     (store / "README").write_text("not a model")

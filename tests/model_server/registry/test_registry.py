@@ -6,11 +6,12 @@ import random
 import shutil
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
+from pathlib import Path
 
 import pytest
 
 from anaume.bundle import store as store_module
-from anaume.errors import BadBundle, Conflict, DefaultVersion, NoRoom, Unavailable, UnknownModel
+from anaume.errors import BadBundle, BundleError, Conflict, DefaultVersion, NoRoom, Unavailable, UnknownModel
 from anaume.settings import ModelServerSettings
 from model_server.server import open_registry
 from tests.support.stores import make_store, size_of, spoil
@@ -184,6 +185,53 @@ async def test_a_later_version_never_stands_in_for_the_default(opened, store, ro
     await registry.set_default("a:2")
     shutil.rmtree(store / "a/2")
     assert str(opened(room_for=1.5).find("a").bundle.id) == "a:1"
+
+
+@pytest.mark.anyio
+@pytest.mark.parametrize("room_for", [None, 1.5])
+async def test_a_later_version_does_not_replace_a_deleted_default_until_it_is_chosen(opened, store, room_for):
+    await opened(room_for=1.5).set_default("a:1")
+    shutil.rmtree(store / "a/1")
+    with pytest.raises(BundleError, match=r"a:1 is the saved default.*a/default\.json"):
+        opened(room_for, default_model="a")
+    registry = opened(room_for)
+    with pytest.raises(Unavailable, match="a:1 failed to load"):
+        await use(registry, "a")
+    assert await use(registry, "a:2") + await use(registry, "b") == ["a:2", "b:1"]
+    registry.check_healthy()
+    await registry.set_default("a:10")
+    assert await use(registry, "a") == await use(opened(room_for), "a") == ["a:10"]
+
+
+@pytest.mark.anyio
+@pytest.mark.parametrize(
+    "change", [lambda registry: registry.load("a", None), lambda registry: registry.set_default("a:1")]
+)
+async def test_the_only_model_stays_the_default_after_another_is_loaded_and_a_restart(
+    opened, either_store, bundle, change
+):
+    shutil.rmtree(either_store / "a")
+    registry = opened()
+    make_store(either_store, {"a/1": bundle("bert")})
+    await change(registry)
+    assert await use(registry, None) == await use(opened(), None) == ["b:1"]
+    assert await use(opened(default_model="a"), None) == ["a:1"]
+    shutil.rmtree(either_store / "b")
+    assert await use(opened(), None) == ["a:1"]
+
+
+def test_a_stored_default_model_of_format_1_is_honoured(opened, store):
+    shutil.copy(Path(__file__).parents[1] / "formats/default-model-1.json", store / "default-model.json")
+    assert str(opened(room_for=1.5).find(None).bundle.id) == "b:1"
+
+
+@pytest.mark.anyio
+async def test_a_switch_to_a_name_that_was_unloaded_loads_its_saved_default(opened, store):
+    registry = opened(room_for=1.5)
+    await registry.set_default("a:2")
+    for version in ("1", "10", "2"):
+        await registry.unload(f"a:{version}")
+    assert (await registry.set_default("a")).version == "2"
 
 
 @pytest.mark.anyio
