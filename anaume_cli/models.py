@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from anaume_cli.calls import AsJson, Url
+from anaume_cli.calls import _LOCAL_URL, AsJson, Url
 
 if TYPE_CHECKING:
     from anaume_cli.management import Management
@@ -14,8 +14,6 @@ app = typer.Typer(
     help="List, load, switch and unload the models of a running service.",
     epilog="\b\nExample:\n  anaume models use ja:2",
 )
-
-_LOCAL_URL = "http://127.0.0.1:8080"
 
 AdminKey = Annotated[str | None, typer.Option(help="The service's admin key.", envvar="ANAUME_ADMIN_KEY")]
 Version = Annotated[str, typer.Argument(metavar="NAME:VERSION", help="As 'anaume models list' shows it.")]

@@ -14,7 +14,6 @@ from starlette.requests import Request
 from starlette.responses import Response
 from starlette.types import Scope
 
-from anaume.api.fill import FillRequest
 from anaume.api.requests import check_array_length, parse_request
 from anaume.api.tasks import REQUESTS, RETURN_ERRORS
 from anaume.errors import CallerGone, DeadlineExceeded, LimitExceeded, Overloaded, Refusal, Unavailable
@@ -47,8 +46,13 @@ class Fills(NamedTuple):
     as_pipeline: bool = True
     """Whether to treat targets as the `transformers` pipeline does."""
 
+    @property
+    def task(self) -> str:
+        """Always a task's name, whatever the options hold, since it becomes a metric's label."""
+        return next((name for name in REQUESTS if name == self.options.get("task")), "fill")
+
     def requests(self) -> list[object]:
-        _check_before_repeating(self.texts, self.options)
+        _check_before_repeating(self.task, self.texts, self.options)
         return [{"text": text, **self.options} for text in self.texts]
 
     @property
@@ -85,7 +89,7 @@ class Exchange:
 
     async def fill(self, fills: Fills) -> Any:
         """The answer, in the shape that `fills` gives it."""
-        current_usage.get().note_task("fill")
+        current_usage.get().note_task(fills.task)
         alone = len(requests := fills.requests()) == 1  # Then its errors need not speak of an array.
         body = encode_json(requests[0] if alone else requests)
         self.visit.hold(len(body))  # With its options repeated, the body can be hundreds of times the caller's.
@@ -133,12 +137,12 @@ def _note_tasks_in(body: bytes, usage: Usage) -> None:
         usage.note_task(task)
 
 
-def _check_before_repeating(texts: Sequence[object], options: Mapping[str, Any]) -> None:
+def _check_before_repeating(task: str, texts: Sequence[object], options: Mapping[str, Any]) -> None:
     """A native array repeats the options for each text, so a small body could otherwise grow to gigabytes."""
     check_array_length(len(texts))
     if len(texts) < 2:
         return
-    parse_request(FillRequest, {"text": "[MASK]", **options})
+    parse_request(REQUESTS[task], {"text": "[MASK]", **options})
     each_bytes, each_values = len(encode_json({"text": 0, **options})), 6 + len(options.get("targets") or ())
     part = min(
         MAX_BODY_BYTES / (len(encode_json(texts)) + each_bytes * len(texts)),

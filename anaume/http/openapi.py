@@ -42,6 +42,7 @@ _EXAMPLES = {
         "approximate": True,
     },
     "Correct a text": {"task": "correct", "text": "毎朝コ一ヒーを飲む。"},
+    "A sparse vector": {"task": "sparse", "text": "駅はどこですか。", "top_k": 128},
     "An array": [{"text": "空は[MASK]。"}, {"text": "Paris is the [MASK] of France."}],
 }
 
@@ -67,7 +68,7 @@ def _reference(model: type[BaseModel]) -> dict[str, Any]:
 _REQUESTS = [_reference(request) for request in REQUESTS.values()]
 _ARRAY = {"type": "array", "items": {"anyOf": _REQUESTS}, "maxItems": limits.MAX_ARRAY_LENGTH}
 TASK_ROUTE = _post(
-    "Fill in blanks, or score, rank or correct texts",
+    "Fill in blanks, score, rank or correct texts, or make sparse vectors",
     {"anyOf": [*_REQUESTS, _ARRAY]},
     _EXAMPLES,
     Answer | list[Answer | ErrorAnswer],
