@@ -11,7 +11,9 @@ from anaume.api.correct import CorrectAnswer, Correction
 _PIECE_CHARS = 400
 # A sentence is cut only if it is longer than this.
 _SENTENCE_CHARS = 800
-_SENTENCE_END = re.compile(r"""[。！？][。！？」』）〕】》”’)\s]*|(?:\r\n|\r(?!\n)|\n)[^\S\r\n]*[\r\n]\s*""")
+_SENTENCE_END = re.compile(r"[。！？][。！？」』）〕】》”’)\s]*")
+# This is second best, because Tesseract also puts blank lines within sentences.
+_BLANK_LINE = re.compile(r"(?:\r\n|\r(?!\n)|\n)[^\S\r\n]*[\r\n]\s*")
 # The places to cut a longer sentence, best first.
 _PAUSES = (re.compile(r"""[.!?]["'”’)]*\s+|[．｡]\s*"""), re.compile(r"[、，]\s*|[,;:]\s+"), re.compile(r"\s+"))
 _JOINER = "\u200d"
@@ -65,8 +67,8 @@ def _cuts(text: str, start: int) -> Iterator[int]:
         ends.append(len(text))
     yield from (end for end in reversed(ends) if end <= full)
     yield from (end for end in ends if end > full)
-    for pause in _PAUSES:
-        yield from reversed([found.end() for found in pause.finditer(text, start + _PIECE_CHARS // 2, longest)])
+    for pause, least in ((_BLANK_LINE, 0), *((each, _PIECE_CHARS // 2) for each in _PAUSES)):
+        yield from reversed([found.end() for found in pause.finditer(text, start + least, longest)])
     yield from range(full, len(text))
 
 

@@ -4,10 +4,8 @@ import json
 from pathlib import Path
 from typing import Any
 
-from pydantic import ValidationError
-
 from anaume import limits
-from anaume.api.profile import Profile
+from anaume.api.profile import parse_profile
 from anaume.errors import InvalidRequest
 
 
@@ -20,13 +18,14 @@ def read_profile(path: Path) -> dict[str, Any]:
         raise InvalidRequest(
             f"Cannot read the profile {str(path)[:200]}: {getattr(error, 'strerror', error)}."
         ) from None
+    if len(content) > limits.MAX_BODY_BYTES:
+        raise InvalidRequest(f"The profile {path} is over the limit of {limits.MAX_BODY_BYTES:,} bytes.")
     try:
         profile: dict[str, Any] = json.loads(content)
-        Profile.model_validate(profile)
-        return profile
-    except ValidationError as error:
-        problem = error.errors()[0]
-        fault = f"{problem['loc'][0]!r}: {problem['msg']}" if problem["loc"] else "it is not a JSON object"
     except (ValueError, RecursionError):
-        fault = "it is too large" if len(content) > limits.MAX_BODY_BYTES else "it is not valid JSON"
-    raise InvalidRequest(f"{path} is not a profile that this anaume can read ({fault}). 'anaume learn' writes one.")
+        raise InvalidRequest(f"The profile {path} is not JSON. Give the file that 'anaume learn' wrote.") from None
+    try:
+        parse_profile(profile)
+    except ValueError as error:
+        raise InvalidRequest(f"The profile {path} {error}.") from None
+    return profile

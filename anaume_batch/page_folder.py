@@ -47,6 +47,8 @@ class PageFolder(JobFolder):
     def _check_kind(self) -> None:
         if self._output.kind() in ("file", "other"):
             raise BatchError(f"{self._output} is not a folder. Name one for the pages.")
+        if "/" not in self._output.path.removeprefix("s3://").rstrip("/"):
+            raise BatchError(f"A job keeps its progress beside its output, so name a folder within {self._output}.")
 
     def _check_may_write(self, is_joined: bool = False) -> None:
         """After a kill, some of the pages may be this job's own. `_write` tells them by their content."""

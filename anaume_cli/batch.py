@@ -15,7 +15,7 @@ from anaume_batch.errors import RESUME_HINT, BackendStuck
 from anaume_batch.options import Options
 from anaume_batch.sagemaker import leave_exit_message
 from anaume_cli import flags
-from anaume_cli.job_flags import _check_defaults, with_job_flags  # noqa: F401
+from anaume_cli.job_flags import with_job_flags
 
 if TYPE_CHECKING:
     from tracing.options import TraceOptions

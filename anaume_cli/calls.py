@@ -170,9 +170,7 @@ def correct(
 
 def sparse(
     text: Text,
-    top_k: Annotated[
-        int | None, typer.Option(help="Keep this many of the greatest values.", show_default="all")
-    ] = None,
+    top_k: Annotated[int | None, typer.Option(help="Keep only the greatest values.", show_default="all")] = None,
     query: flags.Query = False,
     model: Model = None,
     url: Url = _LOCAL_URL,

@@ -62,6 +62,8 @@ async def test_the_other_tasks_against_the_real_service(kind, service):
     ]
     assert isinstance(corrected[0], anaume.CorrectAnswer)
     assert (corrected[0].text, sorted(len(each.corrections) for each in corrected)) == (corrected[1].text, [0, 1])
+    vector, (same,) = await done(client.sparse("雨が海", top_k=3)), await done(client.sparse_many(["雨が海"], top_k=3))
+    assert (type(vector), len(vector.indices), same.indices) == (anaume.SparseAnswer, 3, vector.indices)
     words = await done(client.fill("雨が[MASK]", whole_word=True))
     assert words.masks[0].candidates[0].tokens
     with pytest.raises(anaume.ServiceError, match="'texts' must be a list"):

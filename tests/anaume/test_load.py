@@ -23,6 +23,8 @@ CALLS = {
     "score": ("雨が海", {"top_k": 2}),
     "rank": (["雨が海", "雨が山"], {}),
     "correct": ("雨が海", {"confusions": [["海", "山"]], "threshold": 0}),
+    "sparse": ("雨が海", {"top_k": 3}),
+    "sparse_many": (["雨が海", "山"], {"top_k": 3}),
     "tokenize": ("雨が海", {}),
     "fill_many": (["雨が[MASK]", "[MASK]が海"], {}),
 }

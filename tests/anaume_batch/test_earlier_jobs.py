@@ -91,6 +91,21 @@ def test_whole_words_from_the_unpruned_search_are_not_mixed_with_new_ones(restor
     assert (contents(output), capfd.readouterr().err.count(AGAIN)) == (contents(fresh), 1)
 
 
+def test_corrections_from_the_table_of_look_alikes_are_not_mixed_with_new_ones(restore, tmp_path, capfd):
+    source, output = restore("correct", "csv", "0.3.0")
+    with pytest.raises(BatchError, match="different --threshold"):
+        run(source, output, "correct", threshold=1)
+    earlier = [run(source, each, "correct").earlier for each in (output, tmp_path / output.name)]
+    assert (earlier, capfd.readouterr().err.count(AGAIN)) == ([0, 0], 1)
+    assert contents(output) == contents(tmp_path / output.name)
+
+
+def test_a_finished_correct_job_keeps_its_output(restore):
+    source, output = restore("finished-correct", "csv", "0.3.0")
+    before = output.read_bytes()
+    assert (run(source, output, "correct").earlier, output.read_bytes()) == (1, before)
+
+
 def test_another_model_or_input_is_still_refused_and_loses_nothing(restore):
     source, output = restore("score", "csv")
     with pytest.raises(BatchError, match="started with a different model"):

@@ -54,6 +54,18 @@ def test_a_killed_job_resumes_from_what_is_in_the_bucket(batch, model, unbroken,
     assert s3.listing() == ["[a]/.out.jsonl.anaume/job.json", "[a]/out.jsonl", "in.jsonl.gz"]
 
 
+def test_pages_go_from_one_prefix_to_another(batch, s3):
+    s3.put("in/a/1.txt", "雨が\r\n降る。".encode())
+    job = f"{s3.url}/in/", f"{s3.url}/out/", "--task", "correct", "--confusion", "山|海"
+    assert "name a folder within" in batch(job[0], s3.url, *job[2:], code=1).stderr
+    batch(*job)
+    assert "Earlier runs did 1." in batch(*job).stderr
+    assert (s3.listing(), s3.get("out/a/1.txt")) == (
+        [".out.anaume/job.json", "in/a/1.txt", "out/a/1.txt"],
+        "雨が\r\n降る。",
+    )
+
+
 def test_a_prefix_and_a_manifest(batch, s3):
     s3.put("in/", b"")
     s3.put("in/a [1].csv", "id,text\r\n1,雨が[MASK]ている\r\n".encode("cp932"))

@@ -1,8 +1,11 @@
-"""Jobs that score, rank, correct or fill whole words. The service's answers are the reference."""
+"""Jobs that do anything but a plain fill. The service's answers are the reference."""
 
+import csv
 import json
 import signal
+from functools import partial
 
+import pandas as pd
 import pytest
 from typer.testing import CliRunner
 
@@ -10,6 +13,7 @@ from anaume_batch.options import Options
 from anaume_batch.readers.records import record_of
 from anaume_batch.writers.formats import CsvWriter
 from anaume_cli.main import app
+from tests.anaume_batch.in_process import run
 from tests.anaume_batch.jobs import killed_at_change, parse_lines, read_lines, read_table, saved_parts
 from tests.support.checkpoints import SENTENCES
 
@@ -25,14 +29,14 @@ def ask(service):
 def rows(batch, tmp_path):
     """Runs one job on a folder of files, and gives the rows of its CSV output."""
 
-    def run(files, *flags, code=0):
+    def rows_of(files, *flags, code=0):
         (tmp_path / "in").mkdir()
         for name, content in files.items():
             (tmp_path / "in" / name).write_text(content, "utf-8")
         batch(tmp_path / "in", tmp_path / "out.csv", *flags, code=code)
         return read_table(tmp_path / "out.csv")
 
-    return run
+    return rows_of
 
 
 def near(value):
@@ -130,6 +134,58 @@ def test_correct_takes_groups_from_the_record_and_then_the_job(rows, ask, tmp_pa
     assert "two or more" in bad["error"]
 
 
+def test_a_protected_string_comes_from_the_record_and_then_the_job(rows, ask):
+    best, worse = (each["text"] for each in ask("rank", texts=PAIR)["ranking"])
+    table = f"text,protect\n{worse},\n{worse},犬|猫\n{worse},犬|{worse}\n"
+    found = rows(
+        {"a.csv": table}, "--task", "correct", "--confusion", "山|海", "--threshold", 0, "--protect", worse[1:]
+    )
+    assert [row["corrected"] for row in found] == [worse, best, worse]
+
+
+def test_a_job_notices_that_its_profile_has_changed(batch, tmp_path):
+    (profile := tmp_path / "scanner.json").write_text('{"format_version": 1, "model": "a"}')
+    job = "-", tmp_path / "out.csv", "--task", "correct", "--profile", profile
+    batch(*job, input="雨が海")
+    profile.write_text('{"model": "a",\n "format_version": 1}')
+    assert "Earlier runs did 1." in batch(*job, input="雨が海").stderr
+    profile.write_text('{"format_version": 1, "model": "b"}')
+    assert "different --profile." in batch(*job, input="雨が海", code=1).stderr
+
+
+def test_csv_shows_an_insertion_a_deletion_and_a_line_break():
+    writer, record = CsvWriter(Options(None, None, "text", "correct")), record_of(1, {"text": "a"})
+    writer.scan([record])
+    edits = [("", "b"), ("c", ""), ("d\r\ne", "f")]
+    made = [{"start": 0, "original": old, "replacement": new, "gain": 9} for old, new in edits]
+    row = writer.row(record, json.dumps({"model": "m:1", "text": "", "corrections": made}).encode())
+    assert next(csv.reader([row.decode()]))[5:7] == ['""\nc\nd\\ne', 'b\n""\nf']
+
+
+@pytest.mark.parametrize("suffix", ["jsonl", "csv", "xlsx", "parquet"])
+def test_sparse_vectors_come_whole_in_every_format(model, ask, tmp_path, suffix):
+    (source := tmp_path / "in.csv").write_text("query,text,top_k\nmine,雨が山,\nmine,雨が海,3\n", "utf-8")
+    run(model, source, output := tmp_path / f"out.{suffix}", "--task", "sparse", "--top-k", 40)
+    read = {"jsonl": partial(pd.read_json, lines=True), "csv": pd.read_csv, "xlsx": pd.read_excel}
+    found = read.get(suffix, pd.read_parquet)(output).to_dict("records")
+    for row, text, top_k in zip(found, PAIR, (40, 3), strict=True):
+        expected = ask("sparse", text=text, top_k=top_k)
+        indices, values, tokens = (
+            json.loads(row[name]) if suffix in ("csv", "xlsx") else [*row[name]]
+            for name in ("indices", "values", "tokens")
+        )
+        assert (indices, values, tokens) == (expected["indices"], near(expected["values"]), expected["tokens"])
+        assert len(indices) == top_k
+
+
+def test_the_guard_against_formulas_leaves_a_vectors_tokens_alone():
+    writer, record = CsvWriter(Options(None, None, "text", "sparse")), record_of(1, {"text": "a"})
+    writer.scan([record])
+    answer = {"indices": [1, 2], "values": [1, 2], "tokens": [";=", ";-("], "truncated": False, "model": "m:1"}
+    row = writer.row(record, json.dumps(answer).encode())
+    assert json.loads(next(csv.reader([row.decode()]))[4]) == answer["tokens"]
+
+
 def test_whole_word_yields_to_a_records_own_kind_of_fill(rows, ask):
     text = "雨が[MASK]"
     table = f"text,whole_word,targets,joint\n{text},,,0\n{text},FALSE,,\n{text},,山,\n{text},,,TRUE\n"
@@ -169,6 +225,8 @@ def test_a_fill_job_only_copies_the_fields_of_other_tasks(batch, ask):
         ("--approximate", "--approximate is for --task score or rank, not fill."),
         ("--task correct --top-k 3", "--top-k is for --task fill or score"),
         ("--whole-word --top-k 21", "over the limit of 20"),
+        ("--query", "--query is for --task sparse, not fill."),
+        ("--top-k 1001", "over the limit of 1,000"),
         ("--task rank --weight inf", "'weight'"),
     ],
 )
@@ -186,7 +244,7 @@ def test_costly_records_are_saved_in_small_parts_that_only_the_same_job_resumes(
     assert len(saved_parts(output)) == 1
     assert "different --method." in batch(source, output, *flags[:2], code=1).stderr
     assert (
-        "different --prefix and --approximate"
+        "different --prefix and --approximate. Go back"
         in batch(source, output, *flags, "--approximate", "--prefix", "", code=1).stderr
     )
     assert "--task" in batch(source, output, "--task", "correct", code=1).stderr
@@ -196,5 +254,10 @@ def test_costly_records_are_saved_in_small_parts_that_only_the_same_job_resumes(
 
 def test_every_option_is_part_of_a_jobs_identity():
     defaults = [{}, {"whole_word": True}, {"confusions": [["a", "b"]]}, {"confusions": [["a", "c"]]}, {"threshold": 0}]
+    defaults += [
+        {"protect": ["a"]},
+        {"profile": {"format_version": 1}},
+        {"profile": {"format_version": 1, "model": "m"}},
+    ]
     stored = [Options(None, None, "text", task, each).stored() for task in ("fill", "correct") for each in defaults]
     assert len(set(map(json.dumps, stored))) == len(stored)

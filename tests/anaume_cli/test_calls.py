@@ -11,6 +11,8 @@ from contextlib import suppress
 import pytest
 from typer.testing import CliRunner
 
+import anaume
+from anaume_cli.answers import print_corrections
 from anaume_cli.main import app
 from tests.support.services import ANAUME, clean_environment
 
@@ -48,7 +50,12 @@ def spellings(service):
         ),
         ("score a --approximate --prefix b", {"task": "score", "text": "a", "approximate": True, "prefix": "b"}),
         ("rank a --approximate --prefix b", {"task": "rank", "texts": ["a"], "approximate": True, "prefix": "b"}),
+        ("sparse a --top-k 3 --query", {"task": "sparse", "text": "a", "top_k": 3, "query": True}),
         ("correct a", {"task": "correct", "text": "a"}),
+        (
+            "correct a --protect b --protect c --profile scanner.json",
+            {"task": "correct", "text": "a", "protect": ["b", "c"], "profile": {"format_version": 1}},
+        ),
         (
             "correct a --confusion a|b --confusions groups.txt --confusion c|d|e --threshold 0",
             {"task": "correct", "text": "a", "confusions": [["ー", "一"], ["a", "b"], ["c", "d", "e"]], "threshold": 0},
@@ -58,6 +65,7 @@ def spellings(service):
 def test_only_the_given_flags_are_sent(respx_mock, tmp_path, monkeypatch, command, body):
     monkeypatch.chdir(tmp_path)
     (tmp_path / "groups.txt").write_text("ー|一\n", "utf-8")
+    (tmp_path / "scanner.json").write_text('{"format_version": 1}')
     route = respx_mock.post("http://service.test/invocations").respond(422)
     CliRunner().invoke(app, [*command.split(), "--url", "http://service.test"])
     assert json.loads(route.calls.last.request.content) == body
@@ -79,6 +87,28 @@ def test_a_pipe_gets_only_the_corrected_text(call, spellings):
     assert call("correct", spellings[0], *flags) == f"{spellings[1]}\n"
     assert json.loads(call("correct", spellings[0], *flags, "--json"))["corrections"][0]["start"] == 2
     assert call("correct", "-", *flags, input=f"\ufeff {spellings[0]}\n\n") == f"\ufeff {spellings[1]}\n\n"
+
+
+def test_a_pipe_may_bring_a_long_text_or_a_blank_one(call, spellings):
+    flags, gap = ("--confusion", "山|海", "--threshold", 0), "\n" * 60_000
+    assert call("correct", "-", *flags, input=gap.join(spellings[:1] * 2)) == gap.join(spellings[1:] * 2)
+    assert call("correct", "-", input=" \n\f") == " \n\f"
+
+
+def test_the_diff_pairs_the_lines_of_insertions_and_deletions(capsys):
+    text, edits = "ab\r\ncd\nsame\ne\nf\ng", [(1, 1, "X"), (4, 5, ""), (12, 15, "Y"), (17, 17, "Z")]
+    made = [anaume.Correction(start=a, end=b, original=text[a:b], replacement=new, gain=9) for a, b, new in edits]
+    print_corrections(text, anaume.CorrectAnswer(text="", corrections=made, model="m:1"))
+    diff, table = capsys.readouterr().out.split("\n\n")
+    assert diff.split("\n") == ["- ab", "+ aXb", "- cd", "+ d", "- e", "- f", "+ Y", "- g", "+ gZ"]
+    assert [row.split()[1:3] for row in table.split("\n")[1:4]] == [['""', "X"], ["c", '""'], [r"e\nf", "Y"]]
+
+
+def test_sparse_shows_the_greatest_values_first(call):
+    answer = json.loads(call("sparse", "雨が海", "--top-k", 3, "--json"))
+    rows = [row.split()[:3] for row in call("sparse", "-", "--top-k", 3, input="雨が海\n").split("\n")[1:4]]
+    entries = sorted(zip(answer["values"], answer["tokens"], answer["indices"], strict=True), reverse=True)
+    assert rows == [[token, str(index), f"{value:.3f}"] for value, token, index in entries]
 
 
 def test_a_terminal_gets_a_diff(service, spellings):

@@ -20,9 +20,15 @@ def test_a_file_as_people_save_it(tmp_path, content):
     assert read_confusions_file(tmp_path / "groups") == GROUPS
 
 
+def test_two_quotes_stand_for_a_deletion(tmp_path):
+    (tmp_path / "groups").write_text('・|""\n"" | a | b |\n', "utf-8")
+    assert read_confusions_file(tmp_path / "groups") == [["・", ""], ["", "a", "b"]]
+
+
 @pytest.mark.parametrize(
     ("content", "words"),
     [
+        (b"a|\n", 'To have a string deleted, write ・|"".'),
         (b"a|b\n\nc,d\n", "line 3, needs two or more different strings with |"),
         ("以外|意外".encode("cp932"), "Save it as UTF-8"),
         (b"\n", "has no groups"),
