@@ -61,14 +61,15 @@ def test_fill_counts_each_blank_by_its_answers_place(evaluate, bundle, tmp_path,
 
 def test_bad_and_empty_records_are_counted_and_shown(evaluate, tmp_path):
     good = {"text": "雨が[MASK]", "truth": "雨"}
-    changes = [{}, {"text": " "}, {"truth": ""}, {"truth": None}, {"text": "空欄なし"}, {"targets": ["空", "犬"]}]
+    changes = [{}, {"text": " "}, {"truth": ""}, {"truth": None}, {"text": "空欄なし"}, {"targets": ["の", "を"]}]
     path = write(tmp_path / "bad.jsonl", [good | each for each in changes])
     path.write_text(path.read_text() + "{broken\n")
     report = evaluate(path, "--answer-column", "truth", "--json")
     errors = {each["place"]: each["error"] for each in report["bad_records"]}
     assert (report["records"], report["bad"]) == (1, 6)
     causes = ["'text' is blank", "'truth' is blank", "no 'truth'", "masked", "not one of the 'targets'", "valid JSON"]
-    assert all(cause in errors[f"line {line}"] for line, cause in enumerate(causes, 2))
+    for line, cause in enumerate(causes, 2):
+        assert cause in errors[f"line {line}"]
     shown = evaluate(path, "--answer-column", "truth")
     assert "6 records are bad, and left out:\n  line 2: 'text' is blank." in shown
 
