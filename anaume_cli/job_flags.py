@@ -1,5 +1,6 @@
-"""The flags that turn a file's records into requests, which `batch` and `eval` share."""
+"""The flags that turn a file's records into requests, which `batch`, `eval` and `learn` share."""
 
+from dataclasses import replace
 from typing import Annotated, Any
 
 import typer
@@ -8,6 +9,40 @@ from anaume.errors import InvalidRequest
 from anaume.extras import needs_extra
 from anaume_batch.options import Format, Options, TaskName
 from anaume_cli import flags
+
+TextColumn = Annotated[
+    str | None,
+    typer.Option(
+        help="The column or field that holds the text, or a column's position from 1.",
+        show_default="text, or texts for rank",
+    ),
+]
+Sheet = Annotated[
+    str | None,
+    typer.Option(help="A workbook's sheet, by name or by position from 1.", show_default="the one with the texts"),
+]
+InputFormat = Annotated[
+    Format | None,
+    typer.Option(
+        "--format",
+        help="The input's format. A page is a whole file as one record.",
+        show_default="by name and content",
+    ),
+]
+Encoding = Annotated[
+    str | None, typer.Option(help="The input's encoding.", show_default="UTF-8, UTF-16 or CP932, by content")
+]
+
+
+def input_options(
+    text_column: TextColumn = None, sheet: Sheet = None, format_: InputFormat = None, encoding: Encoding = None
+) -> Options:
+    """For a command that only reads texts to correct."""
+    if encoding:
+        with needs_extra("onnx", "Reading a file"):
+            from anaume_batch.readers.lines import checked_encoding
+        encoding = checked_encoding(encoding)
+    return Options(format_, encoding, "text" if text_column is None else text_column, "correct", sheet=sheet)
 
 
 def _options(
@@ -33,28 +68,10 @@ def _options(
     profile: flags.ProfileFile = None,
     threshold: flags.Threshold = None,
     query: flags.Query = False,
-    text_column: Annotated[
-        str | None,
-        typer.Option(
-            help="The column or field that holds the text, or a column's position from 1.",
-            show_default="text, or texts for rank",
-        ),
-    ] = None,
-    sheet: Annotated[
-        str | None,
-        typer.Option(help="A workbook's sheet, by name or by position from 1.", show_default="the one with the texts"),
-    ] = None,
-    format_: Annotated[
-        Format | None,
-        typer.Option(
-            "--format",
-            help="The input's format. A page is a whole file as one record.",
-            show_default="by name and content",
-        ),
-    ] = None,
-    encoding: Annotated[
-        str | None, typer.Option(help="The input's encoding.", show_default="UTF-8, UTF-16 or CP932, by content")
-    ] = None,
+    text_column: TextColumn = None,
+    sheet: Sheet = None,
+    format_: InputFormat = None,
+    encoding: Encoding = None,
 ) -> Options:
     defaults = flags.given(
         top_k=5 if top_k is None and task == "fill" else top_k,
@@ -71,13 +88,9 @@ def _options(
     _check_defaults(task, defaults)
     if format_ == "page" and task == "rank":
         raise typer.BadParameter("--format page gives a record one text, and --task rank needs several.")
-    if text_column is None:
-        text_column = "texts" if task == "rank" else "text"
-    if encoding:
-        with needs_extra("onnx", "Reading a file"):
-            from anaume_batch.readers.lines import checked_encoding
-        encoding = checked_encoding(encoding)
-    return Options(format_, encoding, text_column, task, defaults, sheet)
+    if text_column is None and task == "rank":
+        text_column = "texts"
+    return replace(input_options(text_column, sheet, format_, encoding), task=task, defaults=defaults)
 
 
 def _check_defaults(task: TaskName, defaults: dict[str, Any]) -> None:
