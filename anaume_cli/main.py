@@ -119,9 +119,9 @@ def pack(
 @_command("verify bundles/cased")
 def verify(
     bundle: Bundle = Path("/opt/ml/model"),
-    seconds: Annotated[float, typer.Option(help="How long the speed test runs.", min=0, max=3600)] = 10,
+    seconds: Annotated[float, typer.Option(help="How long the whole speed test runs.", min=0, max=3600)] = 10,
 ) -> None:
-    """Check a bundle's answers and speed on this machine. A Neuron bundle must get its NeuronCores."""
+    """Check a bundle's answers, and each task's speed, on this machine. A Neuron bundle must get its NeuronCores."""
     from anaume.settings import EngineSettings, load_settings
     from anaume_cli.report import print_checked, print_speed
 

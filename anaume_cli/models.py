@@ -21,7 +21,7 @@ Version = Annotated[str, typer.Argument(metavar="NAME:VERSION", help="As 'anaume
 
 @app.command("list")
 def list_versions(url: Url = _LOCAL_URL, admin_key: AdminKey = None, as_json: AsJson = False) -> None:
-    """List every version in the store, and say which are defaults and which are loaded."""
+    """List every version in the store. It says which are defaults, and which are loaded."""
     from anaume_cli.report import print_versions
 
     with _connect(url, admin_key) as service:
@@ -56,7 +56,7 @@ def use(model: Version, url: Url = _LOCAL_URL, admin_key: AdminKey = None) -> No
 
 @app.command()
 def unload(model: Version, url: Url = _LOCAL_URL, admin_key: AdminKey = None) -> None:
-    """Stop serving a version once its requests are answered, and free its memory. Its folder stays."""
+    """Stop serving a version, and free its memory. Its requests are answered first, and its folder stays."""
     with _connect(url, admin_key) as service:
         unloaded = service.change("unload", model)
     print(f"Unloaded {unloaded.name}:{unloaded.version}.")

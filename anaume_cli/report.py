@@ -51,11 +51,20 @@ def print_checked(info: ModelInfo, figures: Verification) -> None:
     print_rows(running | _agreement(figures))
 
 
-def print_speed(speed: "Speed") -> None:
-    load = f"{speed.clients} callers and {speed.mean_tokens:.0f} tokens a text"
-    print_rows(
-        {"Alone": f"{speed.alone_ms:.1f} ms", "Under load": f"{speed.answers_per_second:,.1f} answers/s, with {load}"}
-    )
+def print_speed(speeds: "dict[str, Speed | str]") -> None:
+    table = Table(box=None, pad_edge=False)
+    table.add_column("Task", style="bold")
+    for title in ("Request", "Tokens read", "Alone", "Under load", "A million"):
+        table.add_column(title, justify="right")
+    for task, speed in speeds.items():
+        if not isinstance(speed, str):
+            size = f"{speed.sample.texts} x {speed.sample.tokens_in_text} tokens"
+            rate, hours = speed.answers_per_second, 1e6 / speed.answers_per_second / 3600
+            figures = f"{speed.tokens_read:,}", f"{speed.alone_ms:,.1f} ms", f"{rate:,.1f} answers/s"
+            table.add_row(task, size, *figures, f"{hours:,.2f} h")
+    print()
+    Console().print(table)
+    print_rows({task: f"Not measured. {reason}" for task, reason in speeds.items() if isinstance(reason, str)})
 
 
 def print_versions(versions: list[StoredModel]) -> None:
