@@ -1,6 +1,7 @@
 """Shows an evaluation to people."""
 
 import sys
+from string import ascii_uppercase
 
 from rich.console import Console
 from rich.table import Table
@@ -17,16 +18,18 @@ _EXCERPT_CHARS = 100
 def print_report(report: Report) -> None:
     # A log has no width, and folding its table at 80 columns would break the figures.
     console = Console(width=None if sys.stdout.isatty() else 1000, highlight=False, markup=False, emoji=False)
-    baseline, *others = report.models
-    console.print(f"{report.task}, on {report.records:,} record{'s' * (report.records != 1)}\n")
-    console.print(_side_by_side(report))
-    for model in report.models:
+    others = report.models[1:]
+    console.print(f"{report.task}, on {report.records:,} record{'s' * (report.records != 1)}")
+    for index, model in enumerate(report.models):
+        console.print(f"{_letter(index)}: {model.model}", soft_wrap=True)
+    console.print("", _side_by_side(report), sep="\n")
+    for index, model in enumerate(report.models):
         if model.thresholds:
-            console.print(f"\n{model.model} at higher thresholds:", _thresholds(model), sep="\n")
-    for model in others:
+            console.print(f"\n{_letter(index)} at higher thresholds:", _thresholds(model), sep="\n")
+    for index, model in enumerate(others, 1):
         if model.contrasts:
-            console.print(f"\nWhere {model.model} differs most from {baseline.model}:")
-            console.print(*(_contrast(each, baseline.model, model.model) for each in model.contrasts), sep="\n")
+            contrasts = (_contrast(each, _letter(index)) for each in model.contrasts)
+            console.print(f"\nWhere {_letter(index)} differs most from A:", *contrasts, sep="\n", soft_wrap=True)
     refusals = [describe_bad(model.refused, f"refused by {model.model}") for model in report.models]
     for paragraph in filter(None, [describe_bad(report.bad), *refusals]):
         console.print(f"\n{paragraph}")
@@ -47,9 +50,15 @@ def verdict(report: Report, model: ModelReport) -> str:
     )
 
 
+def _letter(index: int) -> str:
+    """Models' names are too long to head columns."""
+    return ascii_uppercase[index % 26] * (1 + index // 26)
+
+
 def _side_by_side(report: Report) -> Table:
     baseline, *others = report.models
-    table = _table("", baseline.model, *(title for m in others for title in (m.model, "Difference (95% interval)")))
+    letters = map(_letter, range(1, len(report.models)))
+    table = _table("", "A", *(title for each in letters for title in (each, f"{each} - A (95% interval)")))
     for name, figure in baseline.figures.items():
         if _is_telling(report, name):
             cells = [Text(figure.title, "bold" if name == report.main else ""), Text(_value(figure))]
@@ -73,13 +82,10 @@ def _thresholds(model: ModelReport) -> Table:
     return table
 
 
-def _contrast(each: Contrast, baseline: str, model: str) -> str:
-    rows = [("text", " | ".join(each.texts)), ("answer", each.example.answer), (baseline, each.baseline)]
-    rows.append((model, each.output))
-    start, width = _excerpt_start(each), max(len(label) for label, _ in rows)
-    return "\n".join(
-        [each.example.place, *(f"  {label:{width}}  {_excerpt(text, start)}" for label, text in rows if text)]
-    )
+def _contrast(each: Contrast, letter: str) -> str:
+    rows = {"text": " | ".join(each.texts), "answer": each.example.answer, "A": each.baseline, letter: each.output}
+    lines = (f"  {label:6}  {_excerpt(text, _excerpt_start(each))}" for label, text in rows.items() if text)
+    return "\n".join([each.example.place, *lines])
 
 
 def _excerpt_start(contrast: Contrast) -> int:

@@ -57,11 +57,11 @@ class RankJudge(Judge[Ranked]):
 
         by_weight, has_priors = np.array([t.errors_by_weight for t in tallies]), any(t.has_priors for t in tallies)
         found = figures("", "", [each.errors for each in tallies])
-        found |= of_the_data("_priors", ", by the priors alone" if has_priors else ", unranked", by_weight[:, 0])
+        found |= of_the_data("_priors", ", priors alone" if has_priors else ", unranked", by_weight[:, 0])
         found |= of_the_data("_best_possible", ", at best", [each.fewest_errors for each in tallies])
         if has_priors and len(tallies) > 1:
-            found["best_weight"] = Figure("Best weight on these records", float(_WEIGHTS[_best(by_weight)]))
-            found |= figures("_tuned", ", tuned (cross-validated)", _held_out(by_weight))
+            found["best_weight"] = Figure("Best weight", float(_WEIGHTS[_best(by_weight)]))
+            found |= figures("_tuned", ", tuned weight", _held_out(by_weight))
         return Findings(found)
 
 
