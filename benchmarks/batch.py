@@ -30,13 +30,13 @@ class Job(NamedTuple):
     peak_mb: float
 
 
-def run_batch(bundle: Path, texts: Iterable[str], env: dict[str, str]) -> Job:
+def run_batch(bundle: Path, texts: Iterable[str], env: dict[str, str], *flags: str) -> Job:
     with tempfile.TemporaryDirectory() as folder:
         source, peak = Path(folder, "in.jsonl"), 0
         with source.open("w", encoding="utf-8") as file:
             for number, text in enumerate(texts):
                 print(json.dumps({"id": number, "text": text}, ensure_ascii=False), file=file)
-        command = [ANAUME, "batch", source, Path(folder, "out.jsonl"), "--model", bundle]
+        command = [ANAUME, "batch", source, Path(folder, "out.jsonl"), "--model", bundle, *flags]
         started = time.perf_counter()
         with Path(folder, "log").open("w+") as log:
             job = psutil.Popen([str(part) for part in command], env=clean_environment(env), stderr=log)

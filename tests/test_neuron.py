@@ -23,6 +23,7 @@ from tests.support.forks import both_tiers, run
 from tests.support.neuron import SDK, events
 from tests.support.reference import assert_same, expected, token_scores
 from tests.support.services import free_port
+from tests.support.sparse import assert_vector, vectors
 from tracing.options import TraceOptions
 from tracing.targets.neuron import default_shapes
 from tracing.trace import trace
@@ -66,6 +67,16 @@ def test_replicas_on_every_core_answer_as_transformers_does(compiled, checkpoint
     assert loads == [(f"layers-{rows}x{length}.pt", core) for rows, length in SHAPES for core in range(3)]
     assert warmed == {(*shape, core) for shape in SHAPES for core in range(3)}
     assert (info["backend"], info["device"], info["fallback"]) == ("neuron", "3 NeuronCores", None)
+
+
+@pytest.mark.parametrize("target", KINDS)
+def test_texts_that_share_a_row_get_their_own_sparse_vectors(compiled, checkpoint, target):
+    texts = [sentence[: 2 + number] for number, sentence in enumerate(SENTENCES[:24])]
+    requests = [each for text in texts for each in ({"task": "sparse", "text": text}, {"text": f"{text}[MASK]"})]
+    with both_tiers(compiled(target), **SDK) as service:
+        answers = service.client.post("/invocations", json=requests).raise_for_status().json()
+    for ours, theirs in zip(answers[::2], vectors(checkpoint(KINDS[target]), texts), strict=True):
+        assert_vector(ours, theirs)
 
 
 @pytest.mark.parametrize(

@@ -135,7 +135,7 @@ def make_checkpoint(folder, kind, seed=0, extra_words=0, **config):
     return folder
 
 
-def edit_json(path, **changes):
+def edit_json(path, /, **changes):
     """A value of ... removes its key."""
     content = json.loads(path.read_text()) | changes
     path.write_text(json.dumps({name: value for name, value in content.items() if value is not ...}))

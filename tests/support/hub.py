@@ -23,7 +23,8 @@ def local_hub(home):
     history = defaultdict(dict)
 
     def publish(name, commit, checkpoint):
-        history[name][commit] = {file.name: file.read_bytes() for file in checkpoint.iterdir()}
+        files = (each for each in checkpoint.rglob("*") if each.is_file())
+        history[name][commit] = {str(file.relative_to(checkpoint)): file.read_bytes() for file in files}
 
     hub = SimpleNamespace(publish=publish)
 

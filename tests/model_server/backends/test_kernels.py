@@ -270,3 +270,16 @@ def test_runs_that_overlap_each_give_what_one_thread_does(team, normal):
     with ThreadPoolExecutor() as executor:
         assert [*executor.map(through_ten_layers, inputs, [team] * 4)] == expected
     assert [*map(len, expected)] == [1] * 4
+
+
+@pytest.mark.parametrize("winograd", [False, True])
+def test_pooling_gives_each_texts_greatest_product_and_keeps_nan(team, normal, winograd):
+    """Texts begin and end within the chunks of rows, and the last group of panels is not whole."""
+    x, matrix, bias = normal(400, BLOCK + 8), round_matrix(normal(500, BLOCK + 8)), normal(500)
+    x[395, 3], boundaries = np.nan, np.array([0, 1, 133, 134, 390, 400])
+    calls = Calls(team, len(x))
+    weights = calls.pair_weights(as_matrix(*matrix)) if winograd else as_matrix(*matrix)
+    maxima = calls.pool(calls.quantize(value(x), INT16), weights, np.pad(bias, (0, 12)), len(bias), boundaries)
+    calls.run()
+    np.testing.assert_array_equal(maxima, np.maximum.reduceat(multiply(team, x, matrix, bias).floats, boundaries[:-1]))
+    assert np.isnan(maxima).any(1).tolist() == [False] * 4 + [True]
