@@ -28,7 +28,7 @@ def test_the_gateway_repeats_a_refusal_for_that_callers_like_requests_only(tiers
     for response in refusals:
         assert_error(response, 429, "overloaded")
         assert response.headers["retry-after"] == "8"
-    assert 20 == total(gateway, 'gateway_requests.*"429"}') > 2 * total(gateway, 'model_requests.*"429"}')
+    assert 20 == total(gateway, 'gateway_requests.*"429".*}') > 2 * total(gateway, 'model_requests.*"429".*}')
     # Only the model server can give these answers.
     assert gateway.post(request() | {"model": "absent"}).status_code == 404
     assert gateway.post({"text": "This has no mask."}, "calm").status_code == 422
@@ -46,7 +46,7 @@ def test_a_callers_own_timeout_gets_a_refusal_and_never_an_error_of_the_service(
         client.fill("雨[MASK]")
     assert raised.value.code in ("overloaded", "deadline_exceeded")
     assert "running" not in str(raised.value)
-    assert total(gateway, 'gateway_requests.*status="5.."}') == 0
+    assert total(gateway, 'gateway_requests.*status="5..".*}') == 0
 
 
 @pytest.mark.parametrize("value", ["0", "-1", "soon", "nan", "300ms"])

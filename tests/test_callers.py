@@ -107,7 +107,7 @@ def test_a_limited_key_reads_no_metrics_and_no_named_key_manages_models(keyed):
 def test_the_name_is_in_the_metrics_and_in_both_tiers_logs(keyed):
     def usage():
         text = call(keyed, "search", "/metrics").text
-        series = ['requests_total{caller="検索",status="200"}', 'tokens_total{caller="検索"}']
+        series = ['requests_total{caller="検索",status="200",task="fill"}', 'tokens_total{caller="検索"}']
         return [sum(map(float, re.findall(f"caller_{re.escape(each)} (.*)", text))) for each in series]
 
     text = "Nobody else has asked for this [MASK]."
