@@ -69,14 +69,18 @@ def _cuts(text: str, start: int) -> Iterator[int]:
     yield from (end for end in ends if end > full)
     for pause, least in ((_BLANK_LINE, 0), *((each, _PIECE_CHARS // 2) for each in _PAUSES)):
         yield from reversed([found.end() for found in pause.finditer(text, start + least, longest)])
-    yield from range(full, len(text))
+    yield from (cut for cut in range(full, len(text)) if not _is_mark(text[cut]))
 
 
 def _may_cut(text: str, cut: int, protected: Iterable[str]) -> bool:
     before, after = _plain(text[max(0, cut - _SENTENCE_CHARS) : cut]), _plain(text[cut : cut + _SENTENCE_CHARS])
-    if after and (unicodedata.category(after[0])[0] == "M" or _JOINER in (before[-1:], after[0])):
+    if after and (_is_mark(after[0]) or _JOINER in (before[-1:], after[0])):
         return False
     return not any(each in before[1 - len(each) :] + after[: len(each) - 1] for each in protected if len(each) > 1)
+
+
+def _is_mark(character: str) -> bool:
+    return unicodedata.category(character).startswith("M")
 
 
 def _plain(text: str) -> str:
