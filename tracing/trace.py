@@ -9,11 +9,10 @@ from importlib.metadata import PackageNotFoundError, version
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import torch
 import transformers
 
-from anaume.bundle.files import BOUNDARIES_INPUT, GRAPH_INPUTS, GRAPH_OUTPUT, MAXIMA_OUTPUT, QUERY_WEIGHTS_FILE
+from anaume.bundle.files import BOUNDARIES_INPUT, GRAPH_INPUTS, GRAPH_OUTPUT, MAXIMA_OUTPUT
 from anaume.bundle.manifest import (
     NEURON_TARGETS,
     Manifest,
@@ -46,7 +45,7 @@ from tracing.targets.quantize import Int8Linear, quantize
 from tracing.targets.torch_graph import write_torchscript
 from tracing.tokenizers.base import ReferenceTokenizer
 from tracing.tokenizers.fit import check_fit
-from tracing.tokenizers.sparse import fit_to_sparse_model, read_query_weights
+from tracing.tokenizers.sparse import for_sparse
 from tracing.tokenizers.tokenizer import load_tokenizer
 from tracing.verify import (
     Reference,
@@ -84,7 +83,6 @@ class _Checkpoint:
     content: list[object]
     sparse: SparseSpec | None
     """None unless it was published as a sparse model."""
-    query_weights: Any
 
 
 def trace(
@@ -142,15 +140,14 @@ def _read(
         config = load_config(source, target)
         given = None if options.tokenizer is None else locate_tokenizer(options.tokenizer)
         load = partial(load_tokenizer, source, config=config, dictionary=options.dictionary, progress=progress)
-        tokenizer, sparse, query_weights = load(given), None, None
+        tokenizer, sparse = load(given), None
         if root := source.sparse_root:
-            tokenizer, sparse = fit_to_sparse_model(tokenizer, root, found := read_sparse_model(root)), found.spec
-            query_weights = read_query_weights(root, tokenizer, config.vocab_size, load)
+            tokenizer, sparse = for_sparse(tokenizer, root, found := read_sparse_model(root), load), found.spec
         progress(f"Loading the weights{', and merging the adapter' if source.has_adapter else ''}")
         model = load_model(source, config)
         content = content_of(source, given)
     if sparse:
-        content += [sparse.model_dump(exclude_defaults=True), None if query_weights is None else query_weights.tolist()]
+        content += [sparse.model_dump(exclude_defaults=True), tokenizer.query_weights]
     encoder = make_encoder(model, tokenizer.positions_from_zero)
     # A Trainer saves its tokenizer in the folder above its steps, where a model may be too young to pass this test.
     if given and given.folder.resolve() not in (home := source.folder.resolve(), home.parent):
@@ -165,18 +162,7 @@ def _read(
     progress("Asking transformers for reference answers")
     references = ask_transformers(model, tokenizer, max_tokens)
     return _Checkpoint(
-        source,
-        model_id,
-        model,
-        encoder,
-        tokenizer,
-        max_tokens,
-        shapes,
-        references,
-        pins,
-        content,
-        sparse,
-        query_weights,
+        source, model_id, model, encoder, tokenizer, max_tokens, shapes, references, pins, content, sparse
     )
 
 
@@ -194,8 +180,6 @@ def _build(
     signature = _write_graph(read, plan, folder, int8_layers)
     write_probes(folder, [reference.probe for reference in read.references])
     tokenizer.write(folder)
-    if read.query_weights is not None:
-        np.save(folder / QUERY_WEIGHTS_FILE, read.query_weights)
     needs_format_2 = plan.target == "native" or plan.precision == "fp16"
     manifest = Manifest(
         format_version=max(tokenizer.spec.format_version, 2 if needs_format_2 else 1),

@@ -57,7 +57,7 @@ class Bare:
 
     def run(self, work: Work) -> None:
         """With as many batches at once as the backend takes, and no wait for any pass that depends on another."""
-        list(self._threads.map(self.model.backend.run, work.batches))
+        list(self._threads.map(self._run, work.batches))
 
     def small_and_large(self, task: Task, requests: Iterator[Request], tokens: int) -> dict[str, Work]:
         """The large work is the first requests that together read `tokens`. The small is the one of median cost."""
@@ -65,6 +65,9 @@ class Bare:
         if not (by_cost := sorted((each for each in answered if each.passes), key=lambda each: each.tokens)):
             return {}
         return {"small": self._work([by_cost[(len(by_cost) - 1) // 2]]), "large": self._work(answered)}
+
+    def _run(self, batch: Batch) -> object:
+        return self.model.backend.run(batch) if batch.wanted else self.model.backend.pool(batch)
 
     def _work(self, answered: Sequence[_Answered]) -> Work:
         batches = self.model.batches([each for one in answered for each in one.passes])

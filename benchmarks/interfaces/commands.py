@@ -20,7 +20,7 @@ def output_of(*command: object) -> bytes:
 
 
 def _flags(task: Task) -> list[str]:
-    return [f"--{name.replace('_', '-')}" for name in task.options]
+    return [f"--{name.replace('_', '-')}" + f"={value}" * (value is not True) for name, value in task.options.items()]
 
 
 def _command(subject: Subject, task: Task, requests: list[Request]) -> list[Gist]:

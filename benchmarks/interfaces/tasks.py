@@ -48,6 +48,7 @@ TASKS = {
     "score": Task("score", {}, _whole, lambda answer: answer["log_probability"]),
     "rank": Task("rank", {}, _with_a_slip, lambda answer: sum(each["total"] for each in answer["ranking"])),
     "correct": Task("correct", {}, _misread, lambda answer: answer["text"]),
+    "sparse": Task("sparse", {"top_k": 128}, _whole, lambda answer: sum(answer["values"])),
 }
 
 

@@ -8,7 +8,7 @@ import pytest
 
 from anaume.errors import Disagreement, InvalidRequest
 from model_server.backends.onnx import OnnxBackend
-from tests.support.checkpoints import SENTENCES, edit_json
+from tests.support.checkpoints import SENTENCES, edit_json, make_checkpoint
 from tests.support.engine import ask
 from tests.support.gated import gated_server
 from tests.support.hub import local_hub
@@ -89,6 +89,19 @@ def test_a_router_keeps_its_network_in_a_folder_and_its_queries_in_a_table(saved
     assert_encodes_as(out, saved["router"], TOLERANCES[target])
 
 
+@pytest.mark.parametrize("target", TOLERANCES)
+def test_a_model_that_reads_long_texts_pools_them_whole(tmp_path, out, target):
+    source = save_sparse(
+        make_checkpoint(tmp_path / "long", "modernbert", max_position_embeddings=600), tmp_path / "source"
+    )
+    trace(str(source), out, TraceOptions(target=target))
+    texts = ["The ferry leaves at six. " * 16, "six"]
+    assert 256 < len(encoder(source).tokenizer(texts[0])["input_ids"]) < 600
+    answers = ask(out, [{"task": "sparse", "text": text} for text in texts], batch_tokens=1_000)
+    for ours, theirs in zip(answers, vectors(source, texts), strict=True):
+        assert_vector(ours, theirs, TOLERANCES[target])
+
+
 def test_a_router_is_downloaded_from_the_hub(saved, anaume, tmp_path, out):
     with local_hub(tmp_path / "home") as hub:
         hub.publish("owner/router", "a" * 40, saved["router"])
@@ -108,6 +121,12 @@ def test_the_layout_of_version_5_with_the_network_at_the_top(copy, out):
     (source / "sentence_bert_config.json").write_text('{"max_seq_length": 48, "do_lower_case": false}')
     (source / "idf.json").write_text('{"雨": 99}', "utf-8")
     assert trace(str(source), out, TraceOptions(precision="fp32")).max_tokens == 48
+    assert_encodes_as(out, source)
+
+
+def test_an_archive_keeps_its_settings(copy, tmp_path, out):
+    edit_json((source := copy("plain")) / POOLING, activation_function="log1p_relu")
+    trace(shutil.make_archive(tmp_path / "model", "gztar", source), out, TraceOptions(precision="fp32"))
     assert_encodes_as(out, source)
 
 

@@ -164,6 +164,7 @@ def gather(files: Mapping[str, Path], scratch: Path) -> Path:
     """A folder of links under the names that `transformers` looks for, so that it sees none of the source's code."""
     folder = Path(tempfile.mkdtemp(dir=scratch))
     for name, path in files.items():
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
         (folder / name).symlink_to(path.resolve())
     return folder
 

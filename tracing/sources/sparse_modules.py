@@ -49,16 +49,13 @@ def read_sparse_model(root: Source) -> SparseModel:
     pooling = read_settings(found[-1], "config.json") if found else {}
     if found and not pooling:
         raise TraceError(f"{root.origin} lacks the settings in {found[-1].prefix}config.json. Copy the whole model.")
-    for name in [
-        name for name, value in network.items() if value and name not in (*SparseModel.model_fields, *_HARMLESS)
-    ]:
-        raise refused(root, f"{name}={network[name]!r}")
+    if others := sorted({name for name in network if network[name]} - {*SparseModel.model_fields, *_HARMLESS}):
+        raise refused(root, f"{others[0]}={network[others[0]]!r}")
     general = read_settings(root, "config_sentence_transformers.json")
     spec = {"activation": pooling.get("activation_function", "relu"), "top_k": general.get("max_active_dims")}
+    spec["prompts"] = general.get("prompts") or {}
     try:
-        return SparseModel.model_validate(
-            network | pooling | {"spec": spec | {"prompts": general.get("prompts") or {}}}
-        )
+        return SparseModel.model_validate(network | pooling | {"spec": spec})
     except ValidationError as error:
         problem = error.errors()[0]
         raise refused(root, f"{problem['loc'][-1]}={problem['input']!r}") from None

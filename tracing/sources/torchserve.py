@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Callable
 from contextlib import nullcontext, suppress
+from dataclasses import replace
 from pathlib import Path, PurePosixPath
 from typing import Any
 
@@ -16,6 +17,8 @@ from tracing.sources.source import (
     ADAPTER_FILES,
     ADAPTER_WEIGHTS,
     HUB_NAME,
+    IDF_FILE,
+    MODULES_FILE,
     PICKLED,
     SHARD,
     TOKENIZER_FILES,
@@ -27,6 +30,7 @@ from tracing.sources.source import (
     gather,
     matching,
 )
+from tracing.sources.sparse_modules import network_in
 from tracing.sources.unpack import Files, Unpacker, is_archive
 from tracing.sources.weights import is_torchscript, torchscript_refused
 
@@ -67,6 +71,9 @@ def read(archive: Path, scratch: Path, progress: Callable[[str], None]) -> Sourc
         name=text(model, "modelName") or None,
         version=text(model, "modelVersion") or None,
     )
+    if matching(contents.folders[home], [MODULES_FILE, IDF_FILE]):
+        below = {str(name.relative_to(home)): path for name, path in contents.files.items() if home in name.parents}
+        source = replace(source, sparse_root=network_in(Source(origin, gather(below, scratch))).sparse_root)
     source = with_base(source, scratch, progress)
     if isinstance(lowercase := handler.get("do_lower_case"), bool):
         add_defaults(source, "tokenizer_config.json", do_lower_case=lowercase)
@@ -78,11 +85,12 @@ class _Contents:
 
     def __init__(self, files: Files, origin: str, serialized: str) -> None:
         self.folders: dict[PurePosixPath, Folder] = defaultdict(dict)
-        self._origin = origin
+        self._origin, self.files = origin, dict[PurePosixPath, Path]()
         self.add(files)
         self._serialized = self._serialized_weights(serialized)
 
     def add(self, files: Files) -> None:
+        self.files |= files
         for name, path in files.items():
             self.folders[name.parent][name.name] = path
 

@@ -72,13 +72,9 @@ def write_torchscript(encoder: Encoder, folder: Path, in_fp16: bool = False) -> 
         encoder = replace(encoder, weights={name: weight.half() for name, weight in encoder.weights.items()})
     positions, segments = torch.tensor([[0, 1, 2], [0, 1, 0]]), torch.tensor([[1, 1, 1], [1, 1, 0]])
     rows, masked = (torch.zeros_like(positions), positions, segments), torch.tensor([1, 4])
-    examples = {
-        "forward": (*rows, masked),
-        **dict.fromkeys(("before_layers", "every_layer"), rows),
-        **dict.fromkeys(
-            ("after_layers", "head_inputs"), (encoder.weights["words"].new_zeros(2, 3, encoder.width), masked)
-        ),
-    }
+    ends = encoder.weights["words"].new_zeros(2, 3, encoder.width), masked
+    examples = {"forward": (*rows, masked), "before_layers": rows, "after_layers": ends}
+    examples |= {"every_layer": rows, "head_inputs": ends}
     with quiet_tracing():
         traced = torch.jit.trace_module(_WholeModel(encoder).eval(), examples, check_trace=False)
     save(traced, folder / TORCHSCRIPT_FILE)

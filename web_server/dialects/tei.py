@@ -33,8 +33,7 @@ def add_routes(app: FastAPI, gateway: Gateway) -> None:
 
 def error_response(error: ApiError) -> Response:
     status, kind = _ERRORS.get(error.status, (error.status, "Validation" if error.status < 500 else "Backend"))
-    if error.code in ("empty", "malformed"):
-        status, kind = error.status, "Empty" if error.code == "empty" else kind
+    status, kind = {"empty": (400, "Empty"), "malformed": (422, kind)}.get(error.code, (status, kind))
     return json_response({"error": str(error), "error_type": kind}, status, error.headers)
 
 

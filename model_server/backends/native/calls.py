@@ -31,7 +31,9 @@ from model_server.backends.native.team import Team
 
 # A multiply keeps this many rows in the cache while the weights pass by. Other kernels share out a few rows at a time.
 _CHUNK, _FEW_ROWS = 144, 8
-_BLOCK_PANELS, _POOLED_PANELS = BLOCK // PANEL, 7
+_BLOCK_PANELS = BLOCK // PANEL
+# Pooling takes this many panels at a time. The number is odd for the reason that `_stride` gives.
+_POOLED_PANELS = 7
 _NONE = {axes: np.empty((0,) * axes, np.float32) for axes in (1, 2, 3)}
 _NOT_ROUNDED = Rounded(_NONE[3], _NONE[3], _NONE[2], _NONE[2], _NONE[1], _NONE[1], 0)
 Pair = tuple[Floats, Floats]
@@ -130,15 +132,8 @@ class Calls:
             raise ValueError("the texts are not within the rows")
         maxima = np.full((len(boundaries) - 1, len(bias)), -np.inf, np.float32)
         work = self._array((threads * _CHUNK, _POOLED_PANELS * PANEL))
-        arguments = (
-            maxima,
-            work,
-            x.rounded,
-            weights,
-            bias,
-            boundaries,
-            self._array((threads, BLOCK // 2, PANEL), np.int32),
-        )
+        wide = self._array((threads, BLOCK // 2, PANEL), np.int32)
+        arguments = maxima, work, x.rounded, weights, bias, boundaries, wide
         self._note("pool", np.array([1]), *arguments, groups=_parts(panels, _POOLED_PANELS))
         return maxima[:, :outputs]
 
