@@ -36,6 +36,8 @@ def print_traced(manifest: Manifest, out: Path, seconds: float) -> None:
         rows["Tokenizer"] = f"MeCab with {mecab.dictionary}, then {mecab.subwords}"
     if figures:
         rows |= _agreement(figures)
+    if manifest.sparse:
+        rows["Vectors"] = f"sparse values within {manifest.sparse.max_error:.1e}"
     if manifest.shapes:
         rows["Shapes"] = ", ".join(f"{count}x{length}" for count, length in manifest.shapes)
         rows["Note"] = "The figures are from before compiling. Run 'anaume verify' on the device."

@@ -111,7 +111,7 @@ def speed(
     sample = passages.of(tokens, count // 2)
     sizes = {name: _best_batch_size(encode, sample) for name, encode in peers.items()}
     model.sparse_many(sample)
-    rates, differences = [], []
+    rates, differences = [], list[float]()
     for _ in range(rounds):
         texts, started = passages.of(tokens, 3 * count), time.perf_counter()
         answers = model.sparse_many(texts)
@@ -139,9 +139,7 @@ def memory(bundle: Path, passages: Passages, tokens: int, counts: Sequence[int])
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--model", default=MODEL, help="a Hub name or a checkpoint")
-    parser.add_argument(
-        "--corpus", type=Path, help="a text file with spaces or short lines; by default, Python's manual"
-    )
+    parser.add_argument("--corpus", type=Path, help="a long text file; by default, Python's manual")
     parser.add_argument("--only", choices=["speed", "memory"])
     parser.add_argument("--tokens", type=int, nargs="+", default=[65, 400], help="the passages' lengths")
     parser.add_argument("--rounds", type=int, default=3)

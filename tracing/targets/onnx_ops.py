@@ -94,8 +94,8 @@ class OnnxOps:
             logits = node("Gemm", x, table, bias, transB=1)
 
             def highest(text: str) -> str:
-                ends = (node("Gather", boundaries, node("Add", text, graph.integers([each]))) for each in (0, 1))
-                return node("ReduceMax", graph.slice(logits, *ends), axes=[0])
+                first, end = (node("Gather", boundaries, node("Add", text, graph.integers([each]))) for each in (0, 1))
+                return node("ReduceMax", graph.slice(logits, first, end), axes=[0])
 
             return node("Transpose", graph.concatenate_each(texts, 0, highest))
 
