@@ -62,7 +62,9 @@ def records_in_flight(engine: Engine, options: Options, settings: StoreSettings)
 class Worker:
     def __init__(self, config: WorkerConfig, on_records: Callable[[int], None]) -> None:
         self._config, self._on_records = config, on_records
-        self._engine = private_engine(config.bundle, config.settings)
+        # Passages seldom repeat, and their large vectors would fill the cache.
+        no_cache = {"cache_size": 0} if config.options.task == "sparse" else {}
+        self._engine = private_engine(config.bundle, config.settings.model_copy(update=no_cache))
         models = self._engine.registry.models
         found = checksum_of(config.bundle, config.settings) if config.options.has_store else models[0].manifest.checksum
         if found != config.checksum:

@@ -19,7 +19,8 @@ from anaume_batch.readers.records import ExactFloat, Record, TypedCell
 from anaume_batch.writers.base import Json, WholeFileWriter
 from anaume_batch.writers.cells import as_text
 
-_ROW_GROUP_BYTES = 32 << 20
+# Writing a group takes several times its size in memory.
+_ROW_GROUP_BYTES = 8 << 20
 _TEXT, _WHOLE, _REAL = pyarrow.string(), pyarrow.int64(), pyarrow.float64()
 _DAY, _MOMENT = pyarrow.date32(), pyarrow.timestamp("ms")
 _SCALARS = {
