@@ -1,6 +1,7 @@
 """Shows an evaluation to people."""
 
 import sys
+from collections.abc import Mapping
 from string import ascii_uppercase
 
 from rich.console import Console
@@ -16,9 +17,7 @@ _EXCERPT_CHARS = 100
 
 
 def print_report(report: Report) -> None:
-    # A log has no width, and folding its table at 80 columns would break the figures.
-    console = Console(width=None if sys.stdout.isatty() else 1000, highlight=False, markup=False, emoji=False)
-    others = report.models[1:]
+    console, others = _console(), report.models[1:]
     console.print(f"{report.task}, on {report.records:,} record{'s' * (report.records != 1)}")
     for index, model in enumerate(report.models):
         console.print(f"{_letter(index)}: {model.model}", soft_wrap=True)
@@ -38,6 +37,14 @@ def print_report(report: Report) -> None:
             console.print(f"\n{verdict(report, model)} {model.caveat or ''}".rstrip(), style="bold")
 
 
+def print_columns(columns: Mapping[str, Mapping[str, Figure]]) -> None:
+    """Each column, by its title, has figures of the same names."""
+    table = _table("", *columns)
+    for name, figure in next(iter(columns.values())).items():
+        table.add_row(figure.title, *(_value(figures[name]) for figures in columns.values()))
+    _console().print(table)
+
+
 def verdict(report: Report, model: ModelReport) -> str:
     baseline = report.models[0]
     name = next(iter(report.worse_in(model)), report.main)
@@ -48,6 +55,11 @@ def verdict(report: Report, model: ModelReport) -> str:
         f"{model.model} is {words} than the baseline, {baseline.model}. "
         f"{before.title}: {_value(after)}, against {_value(before)}."
     )
+
+
+def _console() -> Console:
+    # A log has no width, and folding its table at 80 columns would break the figures.
+    return Console(width=None if sys.stdout.isatty() else 1000, highlight=False, markup=False, emoji=False)
 
 
 def _letter(index: int) -> str:

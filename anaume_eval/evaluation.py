@@ -4,6 +4,7 @@ import random
 from collections.abc import Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any, cast
 
 import numpy as np
@@ -43,15 +44,20 @@ def evaluate(data: Data, models: Sequence[str], tracing: TraceOptions, settings:
     with ExitStack() as held:
         folders = [held.enter_context(servable(model, tracing, settings.device)) for model in models]
         for folder in folders:  # So that a mistake in the last one's name does not show only after the others' runs.
-            if is_store(folder):
-                raise AnaumeError(f"{folder} is a store. Name the version to measure, as {folder}/NAME/VERSION.")
-            read_manifest(folder, check_files=False)
+            check_bundle(folder)
         with progress.shown():
             for model, folder in zip(models, folders, strict=True):
                 progress.say(f"Measuring {model} on {len(examples):,} records")
                 progress.start("Loading the model", len(examples))
                 runs.append(run_model(folder, examples, judge, data.options, settings, progress.advance))
     return _report(data.options.task, judge, examples, bad, models, runs)
+
+
+def check_bundle(folder: Path) -> None:
+    """A store will not do, because which of its versions answers can change."""
+    if is_store(folder):
+        raise AnaumeError(f"{folder} is a store. Name the version to measure, as {folder}/NAME/VERSION.")
+    read_manifest(folder, check_files=False)
 
 
 def _report(
