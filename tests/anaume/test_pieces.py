@@ -45,9 +45,12 @@ def bodies(respx_mock):
     return found
 
 
-@given(st.lists(st.tuples(st.text("あ゙。、 \n\ra.", min_size=1, max_size=4), st.integers(1, 500)), max_size=6))
+RUNS = st.lists(st.sampled_from([*"あ。、 \n\ra.", "か\u3099", "か\n\u3099"]), min_size=1, max_size=4).map("".join)
+
+
+@given(st.lists(st.tuples(RUNS, st.integers(1, 500)), max_size=6))
 def test_the_pieces_are_short_and_leave_out_only_blank_space(runs):
-    text = "あ" + "".join((run + "あ" * ("゙" in run)) * count for run, count in runs)
+    text = "あ" + "".join(run * count for run, count in runs)
     done = 0
     for start, piece in pieces_of(text).items():
         assert (start >= done, text[done:start].strip(), text[start : start + len(piece)]) == (True, "", piece)
