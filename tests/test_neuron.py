@@ -21,9 +21,8 @@ from tests.support import checkpoints
 from tests.support.checkpoints import SENTENCES
 from tests.support.forks import both_tiers, run
 from tests.support.neuron import SDK, events
-from tests.support.reference import assert_same, expected, token_scores
+from tests.support.reference import assert_same, expected, pipeline, token_scores
 from tests.support.services import free_port
-from tests.support.sparse import assert_vector, vectors
 from tracing.options import TraceOptions
 from tracing.targets.neuron import default_shapes
 from tracing.trace import trace
@@ -75,8 +74,12 @@ def test_texts_that_share_a_row_get_their_own_sparse_vectors(compiled, checkpoin
     requests = [each for text in texts for each in ({"task": "sparse", "text": text}, {"text": f"{text}[MASK]"})]
     with both_tiers(compiled(target), **SDK) as service:
         answers = service.client.post("/invocations", json=requests).raise_for_status().json()
-    for ours, theirs in zip(answers[::2], vectors(checkpoint(KINDS[target]), texts), strict=True):
-        assert_vector(ours, theirs)
+    fill = pipeline(checkpoint(KINDS[target]))  # sentence-transformers does not run on Inf1's torch.
+    for ours, text in zip(answers[::2], texts, strict=True):
+        logits = fill.model(**fill.tokenizer(text, return_tensors="pt")).logits[0].detach()
+        difference = logits.amax(0).relu().log1p().numpy()
+        difference[ours["indices"]] -= ours["values"]
+        assert np.abs(difference).max() < 1e-4
 
 
 @pytest.mark.parametrize(
