@@ -11,6 +11,7 @@ from model_server.passes import Pass, Results
 from model_server.tasks import beams
 from model_server.tasks.base import StepwiseTask
 from model_server.tasks.scoring import GAP, Prefix, ScoredText, advice_for, read_groups
+from model_server.text.unknown import part_unknown
 
 # About how many characters of JSON a token and a candidate take.
 _TOKEN_CHARS, _CANDIDATE_CHARS = 80, 70
@@ -22,8 +23,9 @@ class ScoreTask(StepwiseTask):
     request_type, answer_type = ScoreRequest, ScoreAnswer
 
     def __init__(self, model: Model, request: ScoreRequest, as_pipeline: bool) -> None:
-        self._model, self._request = model, request
-        self._text = ScoredText(model, request.text, request.method, request.context, Prefix.of(model, request.prefix))
+        self._model, self._request, self._parted = model, request, part_unknown(model.tokenizer, request.text)
+        prefix = Prefix.of(model, request.prefix)
+        self._text = ScoredText(model, self._parted.text, request.method, request.context, prefix)
         if not self._text.is_readable and not any(self._text.unknown_chars):  # Its score would be perfect.
             raise InvalidRequest("'text' has only characters that the model does not read.")
         self._groups = self._text.groups(range(len(self._text.pieces)), GAP if request.approximate else None)
@@ -45,7 +47,7 @@ class ScoreTask(StepwiseTask):
         )
 
     def _token(self, index: int, scores: Scores) -> ScoredToken:
-        tokenizer, piece = self._model.tokenizer, self._text.pieces[index]
+        tokenizer, piece = self._model.tokenizer, self._parted.as_sent(self._text.pieces[index])
         candidates = [
             Alternative(score=math.exp(value), token=token, token_str=tokenizer.labels[token])
             for token, value in beams.best(scores)

@@ -11,6 +11,7 @@ from anaume.limits import MAX_MASKS
 from model_server.text import words
 from model_server.text.pieces import Piece, TokenRun, align
 from model_server.text.tokenizer import Tokenizer
+from model_server.text.unknown import part_unknown
 
 # [MASK] in any mix of ASCII and the full-width forms that a Japanese keyboard gives.
 _MARKER = "[\\[［][MＭ][AＡ][SＳ][KＫ][\\]］]"
@@ -105,10 +106,17 @@ def _hide_span(tokenizer: Tokenizer, text: str, start: int, end: int) -> Masked:
     """One mask in the place of every token that has any of these characters. The other tokens stay as they are."""
     word = text[start:end].strip() or text[start:end]  # Selecting a word often takes a space with it.
     first = text.index(word, start)
-    pieces, mask_id = tokenizer.split(text), tokenizer.spec.mask_id
-    run = TokenRun.overlapping(pieces, first, last := first + len(word))
-    if any(piece.id in tokenizer.spec.special_ids and (piece.start < start or piece.end > end) for piece in run.inside):
-        # One unknown character makes WordPiece's whole word unknown, so that word has no tokens to keep.
+    last, mask_id = first + len(word), tokenizer.spec.mask_id
+
+    def hides_more(run: TokenRun) -> bool:
+        special = (piece for piece in run.inside if piece.id in tokenizer.spec.special_ids)
+        return any(piece.start < start or piece.end > end for piece in special)
+
+    run = TokenRun.overlapping(pieces := tokenizer.split(text), first, last)
+    if hides_more(run):
+        parted = part_unknown(tokenizer, text)
+        run = TokenRun.overlapping(pieces := [*map(parted.as_sent, tokenizer.split(parted.text))], first, last)
+    if hides_more(run):  # Several unknown characters in a row have no tokens to keep.
         pieces = _split_around(tokenizer, text, [(first, last)])
         return Masked(pieces, [[piece.id for piece in pieces].index(mask_id)])
     covered = align([run], first, last)

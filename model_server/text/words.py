@@ -11,6 +11,8 @@ _WORD = re.compile("L+|K[K-]*|H[H-]*|C+H{0,3}|O+")
 _WORD_START = re.compile("L+|[K-]+|[H-]+|C+H{0,3}|O+")
 _PARTICLE = re.compile("[のはがをにへとでもや]|から|まで|より|など|だ|な$")
 _SMALL_KANA = "ぁぃぅぇぉっゃゅょゎァィゥェォッャュョヮ"
+# A longer run of one script is several words. So is most of hiragana, in which particles and endings follow each other.
+_LONGEST_RUN = {"C": 4, "K": 12, "L": 30}
 
 
 def may_begin_word(tokenizer: Tokenizer, characters: str) -> bool:
@@ -33,17 +35,17 @@ def is_kana(character: str) -> bool:
 
 
 def widen(text: str, start: int, end: int, by_script: bool) -> tuple[int, int]:
-    """To the whole word, in a script that has spaces. With `by_script`, also to the whole run of any other script."""
+    """To the whole word, in a script that has spaces. With `by_script`, also to a short run of kanji or katakana."""
+    return _word_around(text, start, by_script)[0], _word_around(text, end, by_script)[1]
 
-    def joined(left: str, right: str) -> bool:
-        pair = _scripts(left + right)
-        return pair == "LL" or (by_script and pair in ("CC", "KK", "K-", "-K", "HH", "H-"))
 
-    while 0 < start < len(text) and joined(text[start - 1], text[start]):
-        start -= 1
-    while 0 < end < len(text) and joined(text[end - 1], text[end]):
-        end += 1
-    return start, end
+def _word_around(text: str, place: int, by_script: bool) -> tuple[int, int]:
+    """The word that has a character on each side of this place, or else the place alone."""
+    origin = max(0, place - _LONGEST_RUN["L"])
+    for run in re.finditer("L+|C+|K[K-]*" if by_script else "L+", _scripts(text[origin : place + _LONGEST_RUN["L"]])):
+        if run.start() < place - origin < run.end() and len(run[0]) <= _LONGEST_RUN[run[0][0]]:
+            return origin + run.start(), origin + run.end()
+    return place, place
 
 
 def _has_particle(characters: str) -> bool:

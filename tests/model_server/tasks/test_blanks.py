@@ -115,7 +115,8 @@ def test_any_target_in_any_span_is_scored_or_refused_by_name(blank, kind, text, 
         # The vocabulary's "é" is a byte, and not the letter.
         ("roberta", {"text": "<mask>"}, "<mask>", {"é": "Ã ©"}),
         # Joined to the emoji, the target would be a part of one unknown word.
-        ("bert", {"text": "a🙂bc", "span": [2, 3]}, "[UNK] [MASK] ##c", {"b": "b", "d": "d"}),
+        ("bert", {"text": "a🙂bc", "span": [2, 3]}, "a [UNK] [MASK] ##c", {"b": "b", "d": "d"}),
+        ("bert", {"text": "ab🙂cd", "span": [2, 3]}, "a ##b [MASK] c ##d", {"海": "海"}),
     ],
 )
 def test_what_the_model_reads_and_scores(blank, checkpoint, kind, request_, context, spellings):

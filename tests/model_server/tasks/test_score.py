@@ -38,7 +38,9 @@ def unknown_chars(answer):
 
 @pytest.mark.parametrize(("kind", "target"), [*((kind, "onnx") for kind in KINDS), ("bert", "torchscript")])
 def test_each_token_equals_brute_force_by_both_methods(bundle, checkpoint, kind, target):
-    cases = [(text, method) for text in TEXTS for method in ("original", "word-l2r")]
+    # Without its voicing marks, the first text has a word that is partly unknown, which is read in parts.
+    texts = [TEXTS[0].replace("でデータを", "の"), *TEXTS[1:]] if kind in ("distilbert", "electra") else TEXTS
+    cases = [(text, method) for text in texts for method in ("original", "word-l2r")]
     answers = ask(bundle(kind, target), [score(text, method=method) for text, method in cases])
     for (text, method), answer in zip(cases, answers, strict=True):
         theirs = token_scores(checkpoint(kind), text, by_word=method == "word-l2r")
@@ -72,6 +74,18 @@ def test_characters_outside_the_vocabulary_are_marked_and_never_fail(service):
         tokens = client.score(text := "雨𠮷が[UNK]の").tokens
         assert [text[each.start : each.end] for each in tokens if each.unknown] == ["𠮷"]
         assert [each.unknown for each in client.rank(["雨𠮷", "雨"], priors=[1e6, 0]).ranking] == [True, None]
+
+
+@pytest.mark.parametrize("options", [{}, {"prefix": "a "}, {"approximate": True, "method": "word-l2r"}])
+@pytest.mark.parametrize(
+    "parts", [["今日は", "😀", "コーヒーを読みます。"], ["😀", "fox", "👨\u200d👩", "fox", "😀"]], ids=["kana", "latin"]
+)
+def test_an_unknown_character_leaves_its_neighbours_readable(bundle, parts, options):
+    text, spaced = "".join(parts), " ".join(parts)
+    answer, apart = ask(bundle("bert"), [score(text, **options), score(spaced, **options)])
+    covered = [text[each["start"] : each["end"]] for each in answer["tokens"]]
+    assert covered == [spaced[each["start"] : each["end"]] for each in apart["tokens"]]
+    assert (values(answer), "😀" in covered) == (pytest.approx(values(apart), abs=1e-3), True)
 
 
 @pytest.mark.parametrize("kind", KINDS)

@@ -86,3 +86,17 @@ def test_any_token_can_be_the_blank(bundle, kind):
     count = len(ask(bundle(kind), {"task": "score", "text": text})["tokens"])
     for answer in ask(bundle(kind), [words(text, mask_index=index + 1, top_k=1) for index in range(count)]):
         assert 0 <= answer["masks"][0]["start"] <= answer["masks"][0]["end"] <= len(text)
+
+
+@pytest.mark.parametrize("kind", ["bert", "xlm-roberta", "roberta"])
+@pytest.mark.parametrize(
+    "text",
+    ["朝ごはんにはりんごとみかんをたべました。", "東北大学株式会社の海", "データ" * 5, "quickfox" * 4],
+    ids=["hiragana", "kanji", "katakana", "latin"],
+)
+def test_a_run_that_is_too_long_for_a_word_is_not_hidden_whole(bundle, kind, text):
+    tokens = ask(bundle(kind), {"task": "score", "text": text})["tokens"]
+    spans = {index: (each["start"], each["end"]) for index, each in enumerate(tokens, 1) if each["start"] < each["end"]}
+    answers = ask(bundle(kind), [words(text, mask_index=index, top_k=1) for index in spans])
+    assert len(spans) > 3
+    assert [(each["masks"][0]["start"], each["masks"][0]["end"]) for each in answers] == list(spans.values())

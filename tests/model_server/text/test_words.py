@@ -41,6 +41,7 @@ def test_a_word_has_the_space_mark_where_its_tokenizer_would_put_one(tokenizer, 
         ("熱いコーヒーを飲む", "ヒ", False, "ヒ"),
         ("熱いコーヒーを飲む", "ヒ", True, "コーヒー"),
         ("首都は東京です", "京", True, "東京"),
+        ("東京の大学", "京の大", True, "東京の大学"),
     ],
 )
 def test_a_blank_widens_to_its_word(text, part, by_script, word):
