@@ -1,14 +1,20 @@
 // Starts the playground, and connects its controls to the state.
 
-import { byId, moveByArrows } from "./dom.js";
+import { openProfile } from "./correct.js";
+import { byId, makeTabStop, moveByArrows } from "./dom.js";
 import { redo, undo } from "./drafts.js";
 import { listenToTyping } from "./editor.js";
 import { blank } from "./fill.js";
 import { refreshModels } from "./models.js";
+import { dropStrayClicks } from "./pointer.js";
 import { TABS, render } from "./render.js";
 import { retryNow } from "./replies.js";
+import { resumeSession } from "./session.js";
 import { onUpdate, state, update } from "./state.js";
 import { lengthOf } from "./text.js";
+
+// A heading and its first five candidates fit on a phone's screen.
+const ROWS_TO_REVEAL = 6;
 
 let awaited = null; // The part of the page that will answer the last click.
 
@@ -27,12 +33,14 @@ function blankSelection() {
   blank({ start: lengthOf(value.slice(0, selectionStart)), end: lengthOf(value.slice(0, selectionEnd)) });
 }
 
-async function copy() {
-  const command = byId("curl").textContent;
-  getSelection().selectAllChildren(byId("curl"));
-  // Over plain HTTP to another host, browsers offer only the older way.
-  const done = await navigator.clipboard?.writeText(command).then(() => true, () => false);
-  if (done || document.execCommand("copy")) update({ copied: command });
+async function copy(text, selectIt) {
+  let done = await navigator.clipboard?.writeText(text).then(() => true, () => false);
+  // Over plain HTTP to another host, browsers offer only the older way, which copies the selection.
+  if (!done) {
+    selectIt();
+    done = document.execCommand("copy");
+  }
+  if (done) update({ copied: text });
 }
 
 // On a phone, the answer to a click can be below the screen. Typing never scrolls, since that would hide the caret.
@@ -41,7 +49,9 @@ function revealAnswer() {
   if (!awaited || byId("result").classList.contains("busy")) return;
   const part = byId("failure").hidden ? awaited : byId("failure");
   awaited = null;
-  part.scrollIntoView({ block: "nearest" });
+  // The best come first, so the top has the last word.
+  const rows = [...part.children].slice(0, ROWS_TO_REVEAL);
+  for (const row of rows.reverse()) row.scrollIntoView({ block: "nearest" });
 }
 
 function answeredIn(id) {
@@ -53,7 +63,10 @@ function answeredIn(id) {
 
 byId("tabs").onclick = ({ target }) => target.value && openTab(target.value);
 byId("tabs").onkeydown = (event) => moveByArrows(event)?.click();
-for (const id of ["tokens", "heat"]) byId(id).addEventListener("keydown", moveByArrows);
+for (const row of [byId("tokens"), byId("heat")]) {
+  row.addEventListener("keydown", moveByArrows);
+  row.addEventListener("focusin", ({ target }) => target !== row && makeTabStop(row, target));
+}
 byId("language").onclick = () => update({ language: state.language === "ja" ? "en" : "ja" });
 byId("undo").onclick = undo;
 byId("redo").onclick = redo;
@@ -62,11 +75,17 @@ byId("retry").onclick = () => {
   byId("result").focus({ preventScroll: true }); // The button is about to go.
   retryNow();
 };
-byId("copy").onclick = copy;
+byId("copy").onclick = () => copy(byId("curl").textContent, () => getSelection().selectAllChildren(byId("curl")));
+byId("copyText").onclick = () => copy(byId("text").value, () => byId("text").select());
+byId("profileButton").onclick = () => (state.profile ? update({ profile: null }) : byId("profile").click());
+byId("profile").onchange = async ({ target }) => {
+  if (target.files.length) await openProfile(target.files[0]);
+  target.value = ""; // Or choosing the same file again would do nothing.
+};
 // The service does one of these two at a time.
 byId("wholeWord").onchange = ({ target }) => update({ wholeWord: target.checked, joint: false });
 byId("joint").onchange = ({ target }) => update({ joint: target.checked, wholeWord: false });
-byId("perToken").onchange = ({ target }) => update({ perToken: target.checked });
+for (const id of ["perToken", "approximate"]) byId(id).onchange = ({ target }) => update({ [id]: target.checked });
 byId("model").onchange = ({ target }) => update({ model: target.value, notice: null });
 byId("model").onfocus = refreshModels;
 for (const id of ["tokens", "blank"]) byId(id).addEventListener("click", answeredIn("candidates"));
@@ -76,6 +95,8 @@ document.addEventListener("visibilitychange", refreshModels);
 window.addEventListener("online", retryNow);
 window.addEventListener("hashchange", followAddress);
 
+resumeSession();
+dropStrayClicks();
 listenToTyping();
 onUpdate(() => {
   render();

@@ -6,6 +6,7 @@ import { lengthOf } from "./text.js";
 
 // As in anaume/limits.py. A test compares them.
 export const LIMITS = {
+  MAX_BODY_BYTES: 6 * 1024 * 1024,
   MAX_TEXT_CHARS: 50_000,
   MAX_MASKS: 128,
   MAX_TARGETS: 100,

@@ -1,7 +1,5 @@
 // Small tools for drawing. Text only ever enters the page as text nodes.
 
-import { languageOf } from "./text.js";
-
 export const byId = (id) => document.getElementById(id);
 
 const drawnFrom = new WeakMap();
@@ -12,7 +10,7 @@ export function element(tag, properties, ...children) {
   return made;
 }
 
-// The second click of a double click is dropped: by then another button may have taken the first one's place.
+// The second click of a double click is dropped, or it would undo the first.
 export function button(properties, action, ...children) {
   const onclick = (event) => {
     if (event.detail < 2 && !event.currentTarget.closest(".stale")) action();
@@ -30,13 +28,15 @@ export function draw(container, inputs, build) {
   const before = drawnFrom.get(container);
   if (before?.length === inputs.length && inputs.every((each, place) => each === before[place])) return;
   drawnFrom.set(container, inputs);
-  const focused = [...container.querySelectorAll("button")].indexOf(document.activeElement);
+  const old = [...container.querySelectorAll("button")];
+  const focused = old.indexOf(document.activeElement);
+  const kept = focused >= 0 ? focused : old.findIndex((each) => each.tabIndex === 0);
   const fragment = document.createDocumentFragment();
   for (const child of build().flat()) if (child) fragment.append(child);
   container.replaceChildren(fragment);
   const buttons = [...container.querySelectorAll("button")];
-  const heir = buttons[Math.max(0, Math.min(focused, buttons.length - 1))];
-  if (container.role === "toolbar") for (const each of buttons) each.tabIndex = each === heir ? 0 : -1;
+  const heir = buttons[Math.max(0, Math.min(kept, buttons.length - 1))];
+  if (container.role === "toolbar") makeTabStop(container, heir);
   // Otherwise the focus would fall back to the top of the page.
   if (focused >= 0) (heir ?? byId("result")).focus({ preventScroll: true });
 }
@@ -51,6 +51,15 @@ export function drawReply(container, reply, inputs, build) {
 }
 
 // A row of buttons is one tab stop, and the arrow keys move within it.
+export function makeTabStop(row, stop) {
+  for (const each of row.children) each.tabIndex = each === stop ? 0 : -1;
+}
+
+// Moves the focus to this place in the text, in a row of buttons that each have a `range`.
+export function focusAt(row, place) {
+  [...row.children].find(({ range }) => range.end > place)?.focus();
+}
+
 export function moveByArrows(event) {
   if (event.altKey || event.ctrlKey || event.metaKey) return null;
   const buttons = [...event.currentTarget.querySelectorAll("button")];
@@ -59,7 +68,6 @@ export function moveByArrows(event) {
   if (at < 0 || to === undefined) return null;
   event.preventDefault();
   const next = buttons.at(to);
-  for (const each of buttons) each.tabIndex = each === next ? 0 : -1;
   next.focus();
   return next;
 }
@@ -71,9 +79,4 @@ export const percent = (value) => (value > 0 && value < 0.001 ? "<0.1%" : `${(10
 export function sized(node, share) {
   node.style.setProperty("--size", `${100 * share}%`);
   return node;
-}
-
-export function candidate(label, share, action) {
-  const parts = [element("span", { lang: languageOf(label) }, label), element("span", {}, percent(share))];
-  return sized(button({ className: "candidate bar" }, action, parts), share);
 }

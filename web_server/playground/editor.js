@@ -3,11 +3,10 @@
 import { byId } from "./dom.js";
 import { redo, type, undo } from "./drafts.js";
 import { refreshModels } from "./models.js";
-import { state, update } from "./state.js";
+import { FIELDS, state, update } from "./state.js";
 
 const TYPING_PAUSE_MS = 250;
 const RUN_PAUSE_MS = 1000;
-const FIELDS = ["targets", "confusions", "threshold", "count", "key"];
 
 let pauseTimer;
 let runEnds = 0;
@@ -25,8 +24,12 @@ function step(direction) {
 }
 
 function beforeInput(event) {
-  // These come from the browser's menu, or from shaking a phone.
+  // These come from the browser's menu, from shaking a phone, or from the keys in another field.
   const direction = { historyUndo: undo, historyRedo: redo }[event.inputType];
+  const isText = event.target === byId("text");
+  // The browser has one history for all the fields, and would go on to one that the user is not in.
+  if (direction && event.target !== document.activeElement) return event.preventDefault();
+  if (!isText) return;
   if (direction) {
     event.preventDefault();
     return step(direction);
@@ -45,7 +48,7 @@ function onInput({ target }) {
 }
 
 function onKey(event) {
-  // The other fields are never set by a script, so their own undo works.
+  // The other fields are set by a script only at the start, so their own undo works.
   if (FIELDS.includes(event.target.id)) return;
   if (!(event.ctrlKey || event.metaKey) || event.altKey || event.isComposing) return;
   const direction = { z: event.shiftKey ? redo : undo, y: event.ctrlKey && redo }[event.key.toLowerCase()];
@@ -55,7 +58,7 @@ function onKey(event) {
 }
 
 export function listenToTyping() {
-  byId("text").addEventListener("beforeinput", beforeInput);
+  document.addEventListener("beforeinput", beforeInput);
   byId("text").addEventListener("input", onInput);
   document.addEventListener("keydown", onKey);
   document.addEventListener("compositionstart", () => {
@@ -71,8 +74,9 @@ export function listenToTyping() {
   // On a phone a button may not take the focus, which would leave a composition open on a text that is replaced.
   const endComposition = ({ target }) => state.composing && target.closest("button") && document.activeElement.blur();
   document.addEventListener("click", endComposition, { capture: true });
+  state.key = byId("key").value; // A password manager may have filled it in.
   for (const id of FIELDS) {
-    state[id] = byId(id).value; // A reload or a password manager may have filled it in.
+    byId(id).value = state[id];
     byId(id).addEventListener("input", ({ target }) => {
       // Another key may see other models.
       update({ [id]: target.value, typing: true, ...(id === "key" && { catalog: null, catalogError: null }) });

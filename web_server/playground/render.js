@@ -1,18 +1,19 @@
 // Makes the page match the state.
 //
 // A tab is a module with two functions. plan() says what the state calls for: `questions` by name, and a `hint` or a
-// `problem` if something is missing. show() draws the replies to those questions, and returns a summary.
+// `problem` if something is missing. show() draws the replies to those questions, and returns a summary. A tab that
+// asks in parts also plans their `progress`, and the `whole` reply that they add up to.
 
 import * as correct from "./correct.js";
 import { byId, draw, setText } from "./dom.js";
 import { canRedo, canUndo, draft } from "./drafts.js";
 import * as fill from "./fill.js";
-import { defaultModel, nameOf } from "./models.js";
+import { defaultModel, modelInfo } from "./models.js";
 import * as rank from "./rank.js";
-import { pursue, replyTo } from "./replies.js";
+import { isSlow, pursue, replyTo } from "./replies.js";
 import * as score from "./score.js";
 import { asCurl } from "./service.js";
-import { state } from "./state.js";
+import { SWITCHES, state } from "./state.js";
 import { codePoints, languageOf, sharedEnds } from "./text.js";
 import { explain, say, words } from "./words.js";
 
@@ -21,14 +22,15 @@ export const TABS = { fill, score, correct, rank };
 let shownText;
 
 export function render() {
-  const { questions = {}, hint, problem } = TABS[state.tab].plan();
+  const plan = TABS[state.tab].plan();
+  const { questions = {} } = plan;
   pursue(questions);
   const replies = Object.fromEntries(Object.entries(questions).map(([name, asked]) => [name, replyTo(name, asked)]));
   showLabels();
   showEditor();
   showModels();
-  showOutcome(Object.values(replies), TABS[state.tab].show(replies), hint, problem);
-  showRequest(replies[state.tab] ?? {});
+  showOutcome(Object.values(replies), TABS[state.tab].show(replies, plan), plan);
+  showRequest(plan.whole ?? replies[state.tab] ?? {});
 }
 
 function showLabels() {
@@ -42,6 +44,8 @@ function showLabels() {
     tab.ariaSelected = tab.value === state.tab;
     tab.tabIndex = tab.value === state.tab ? 0 : -1;
   }
+  for (const id of SWITCHES) byId(id).checked = state[id];
+  byId("panel").className = state.tab;
   byId("panel").setAttribute("aria-labelledby", `tab-${state.tab}`);
   setText(byId("textLabel"), state.tab === "rank" ? words().lines : words().text);
   setText(byId("hint"), words().hints[state.tab]);
@@ -52,7 +56,7 @@ function showEditor() {
   const { text } = draft();
   // Only a new text is written. The field can be ahead of the state, as when Firefox ends a composition.
   if (text !== shownText && text !== field.value) {
-    const [, back] = sharedEnds([field.value, text]);
+    const [, back] = sharedEnds(codePoints(field.value), codePoints(text));
     const caret = codePoints(text).slice(0, -back || undefined).join("").length;
     field.value = text;
     // The caret goes to the change, as after any undo. Safari would take the focus along with it.
@@ -63,6 +67,7 @@ function showEditor() {
   // Unlike `disabled`, this lets a button keep the focus after the last step.
   byId("undo").ariaDisabled = !canUndo();
   byId("redo").ariaDisabled = !canRedo();
+  setText(byId("copyText"), state.copied === text ? words().copied : words().copyText);
   setText(byId("notice"), state.notice ? say(state.notice) : "");
 }
 
@@ -73,7 +78,7 @@ function showModels() {
   if (byId("model").value !== state.model) byId("model").value = state.model;
 }
 
-function showOutcome(replies, summary, hint, problem) {
+function showOutcome(replies, summary, { hint, problem, progress }) {
   const failed = replies.find((reply) => reply.error);
   const busy = !failed && replies.some((reply) => reply.busy);
   // Half-typed input is not yet a mistake.
@@ -81,17 +86,19 @@ function showOutcome(replies, summary, hint, problem) {
   const message = failed ? explain(failed, Boolean(state.key.trim())) : mistake;
   setText(byId("error"), message);
   byId("failure").hidden = !message;
-  byId("retry").hidden = !failed || ["invalid_request", "limit_exceeded", "unauthorized"].includes(failed.error.code);
+  byId("retry").hidden = !failed || ["invalid_request", "limit_exceeded"].includes(failed.error.code);
   byId("key").ariaInvalid = failed?.error.code === "unauthorized";
   byId("result").classList.toggle("busy", busy);
-  setText(byId("status"), busy ? words().working : summary || (hint && !failed ? words()[hint] : ""));
+  const working = progress?.done ? words().checked(progress.done, progress.all) : words().working;
+  const waiting = isSlow() ? words().slow : working;
+  setText(byId("status"), busy ? waiting : summary || (hint && !failed ? words()[hint] : ""));
 }
 
 function showRequest({ request, answer, timing, busy }) {
   byId("request").hidden = !answer;
   byId("request").inert = Boolean(busy);
   if (!answer) return;
-  const model = state.catalog.models.find((each) => nameOf(each) === answer.model);
+  const model = modelInfo(answer.model);
   const details = [
     answer.model,
     model && `${model.backend}, ${model.device}, ${model.precision}`,

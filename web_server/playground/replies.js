@@ -5,7 +5,13 @@ import { maskTokens, modelInUse, refreshModels } from "./models.js";
 import { call, retryDelayMs } from "./service.js";
 import { state, update } from "./state.js";
 
-const running = new Map(); // By name: {id, controller}.
+// By default the service gives up after 55 seconds, so a longer silence means that the connection hangs.
+const LIMIT = { ms: 60_000, code: "deadline_exceeded" };
+const SLOW_MS = 10_000;
+
+const running = new Map(); // By name: {id, controller, isSlow}.
+
+export const isSlow = () => [...running.values()].some((each) => each.isSlow);
 
 const idOf = (question) => question && JSON.stringify([question, modelInUse(), state.key]);
 
@@ -42,9 +48,14 @@ const isNews = (answer) => (answer.model && answer.model !== modelInUse()) || !m
 async function ask(name, asked) {
   const id = idOf(asked);
   const controller = new AbortController();
-  running.set(name, { id, controller });
+  const entry = { id, controller };
+  running.set(name, entry);
+  setTimeout(() => {
+    entry.isSlow = true;
+    update();
+  }, SLOW_MS);
   for (let failures = 0; !controller.signal.aborted; failures++) {
-    const result = await call(asked.route, asked.body, state.key, controller.signal);
+    const result = await call(asked, state.key, LIMIT, controller.signal);
     if (controller.signal.aborted) return;
     const { answer, error } = result;
     if (!error?.passing) running.delete(name);

@@ -2,6 +2,8 @@
 
 const PASSING_CODES = ["unreachable", "unavailable", "overloaded"];
 const LONGEST_BACKOFF_SECONDS = 8;
+// Linux takes at most 128 KiB in one argument, and a profile can be more.
+const LONGEST_ARGUMENT = 30_000;
 
 class ServiceError extends Error {
   constructor(code, message = "", retryAfter = 0) {
@@ -10,9 +12,12 @@ class ServiceError extends Error {
   }
 }
 
-// Gives {answer, timing} or {error}, and never throws.
-export async function call(route, body, key, signal) {
+// Gives {answer, timing} or {error}, and never throws. With no answer after `limit.ms`, the error has `limit.code`.
+export async function call({ route, body }, key, limit, ...signals) {
   const started = performance.now();
+  const late = new AbortController();
+  const timer = setTimeout(() => late.abort(), limit.ms);
+  const signal = AbortSignal.any([late.signal, ...signals]);
   const headers = body ? { "Content-Type": "application/json" } : {};
   // A header holds bytes, and fetch refuses any character above U+00FF.
   if (key.trim()) headers["X-API-Key"] = String.fromCharCode(...new TextEncoder().encode(key.trim()));
@@ -21,7 +26,9 @@ export async function call(route, body, key, signal) {
     response = await fetch(route, { method: body ? "POST" : "GET", body: JSON.stringify(body), headers, signal });
     answer = await response.json();
   } catch {
-    return { error: new ServiceError(codeWithoutBody(response)) };
+    return { error: new ServiceError(late.signal.aborted ? limit.code : codeWithoutBody(response)) };
+  } finally {
+    clearTimeout(timer);
   }
   if (!response.ok) {
     const retryAfter = Number(response.headers.get("Retry-After")) || 0;
@@ -47,5 +54,7 @@ export function asCurl(body, keyReminder) {
   const quote = (text) => `'${text.replaceAll("'", "'\\''")}'`;
   const key = keyReminder ? ` -H "X-API-Key: \${ANAUME_API_KEY:?${keyReminder}}"` : "";
   const url = new URL("invocations", location.origin + location.pathname).href;
-  return `curl ${quote(url)}${key} -H 'Content-Type: application/json' -d ${quote(JSON.stringify(body))}`;
+  const json = JSON.stringify(body);
+  const data = json.length > LONGEST_ARGUMENT ? `@- <<'END'\n${json}\nEND` : quote(json);
+  return `curl ${quote(url)}${key} -H 'Content-Type: application/json' -d ${data}`;
 }

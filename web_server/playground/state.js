@@ -1,6 +1,10 @@
 // Everything that the page knows. It changes only through update(), which redraws the page before it returns, so
 // that no click can land on a picture of an older state.
 
+// The ids of the controls that the state mirrors under the same names.
+export const FIELDS = ["targets", "confusions", "protect", "threshold", "prefix", "count", "key"];
+export const SWITCHES = ["wholeWord", "joint", "perToken", "approximate"];
+
 export const state = {
   language: navigator.language.startsWith("ja") ? "ja" : "en",
   tab: "fill",
@@ -9,13 +13,16 @@ export const state = {
   catalog: null, // The last answer from /info.
   catalogError: null,
 
-  // Each of these mirrors the control that has its name as an id.
   targets: "",
   wholeWord: false,
   joint: false,
   confusions: "",
+  protect: "",
   threshold: "5",
+  profile: null, // The file's `name` and its `content`.
+  prefix: "",
   perToken: false,
+  approximate: false,
   model: "",
   count: "5",
   key: "",
@@ -24,7 +31,8 @@ export const state = {
   typing: false,
   composing: false,
   notice: null, // About the last action: the name of a message, and its values.
-  copied: null, // The command that is on the clipboard.
+  refusedProfile: null, // The name of the last file that was chosen, if it is no profile.
+  copied: null, // The text or the command that is on the clipboard.
 };
 
 let render = () => {};

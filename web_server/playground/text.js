@@ -2,13 +2,15 @@
 
 // [MASK] in any mix of ASCII and the full-width forms that a Japanese keyboard gives.
 const MARKER = "[\\[［][MＭ][AＡ][SＳ][KＫ][\\]］]";
-const JAPANESE = /[\p{scx=Han}\p{scx=Hira}\p{scx=Kana}]/u;
-// An ordinary space separates Japanese words, but belongs to "Los Angeles".
-const SEPARATOR = new RegExp(`[,，、\u3000\t]|(?<=${JAPANESE.source}) +(?=${JAPANESE.source})`, "u");
+export const JAPANESE = /[\p{scx=Han}\p{scx=Hira}\p{scx=Kana}]/u;
+// WordPiece's mark on a token that goes on with a word.
+export const CONTINUATION = /^##(?=.)/;
 
 export const codePoints = (string) => Array.from(string);
 export const lengthOf = (string) => codePoints(string).length;
 export const overlap = (one, other) => one.start < other.end && other.start < one.end;
+export const byPlace = (one, other) => one.start - other.start || one.end - other.end;
+export const moved = (range, by) => ({ ...range, start: range.start + by, end: range.end + by });
 
 // The language picks the shapes of kanji, and a screen reader's voice.
 export const languageOf = (text) => (JAPANESE.test(text) ? "ja" : "en");
@@ -38,19 +40,13 @@ export function withoutSpaces(characters, { start, end }) {
   return { start, end };
 }
 
-// How many code points all the texts share at the front, and then at the back.
-export function sharedEnds(texts) {
-  const all = texts.map(codePoints);
-  const shortest = Math.min(...all.map((each) => each.length));
-  const agree = (at) => all.every((each) => each.at(at) === all[0].at(at));
+// How many items two lists share at the front, and then at the back.
+export function sharedEnds(one, other) {
+  const shortest = Math.min(one.length, other.length);
   let [front, back] = [0, 0];
-  while (front < shortest && agree(front)) front++;
-  while (front + back < shortest && agree(-back - 1)) back++;
+  while (front < shortest && one[front] === other[front]) front++;
+  while (front + back < shortest && one.at(-back - 1) === other.at(-back - 1)) back++;
   return [front, back];
-}
-
-export function splitList(line) {
-  return [...new Set(line.split(SEPARATOR).map((each) => each.trim()).filter(Boolean))];
 }
 
 // The whole text with `labels` in its `blanks`. The service's `sequence` has the right spaces, but for a long text it
@@ -63,7 +59,7 @@ export function filledIn(text, blanks, labels, sequence, truncated) {
   blanks.forEach((blank, place) => {
     const { start, end } = withoutSpaces(characters, blank);
     written += characters.slice(done, start).join("");
-    const word = labels[place].replace(/^##(?=.)/, "").trim();
+    const word = labels[place].replace(CONTINUATION, "").trim();
     const right = characters.slice(end, Math.min(end + NEARBY, blanks[place + 1]?.start ?? Infinity)).join("");
     const fits = (spaced) => sequence.includes(written.slice(-NEARBY) + spaced + right);
     written += [word, ` ${word}`, `${word} `, ` ${word} `].find(fits) ?? word;

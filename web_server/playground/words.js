@@ -2,9 +2,13 @@
 
 import { ENGLISH } from "./english.js";
 import { JAPANESE } from "./japanese.js";
+import { modelInfo } from "./models.js";
 import { state } from "./state.js";
 
 export const words = () => (state.language === "ja" ? JAPANESE : ENGLISH);
+
+// A model that reads through MeCab knows only Japanese, whatever the page's language.
+export const example = () => (modelInfo()?.mecab_dictionary ? JAPANESE : words()).examples[state.tab];
 
 export function say([name, ...values]) {
   const message = words()[name];
@@ -18,5 +22,6 @@ export function explain({ error, request }, hasKey) {
   // Only the model knows its vocabulary, so the page cannot make this check itself.
   const target = request?.targets?.find((each) => [`'${each}'`, `"${each}"`].some((it) => error.message.includes(it)));
   if (error.code === "invalid_request" && target) return errors.cannotSpell(target);
+  if (error.code === "invalid_request" && error.message.includes("'profile'")) return errors.badProfile;
   return errors.byCode[error.code] ?? errors.other;
 }

@@ -1,0 +1,135 @@
+"""A profile with a few rules makes the real service find known mistakes, whatever its random model says."""
+
+import json
+import os
+import subprocess
+
+from playwright.sync_api import expect
+
+TEXT = "𠮷のコ一ヒーと力レーを買う。山に・\n・登る。海は青です。"
+MENDED = "𠮷のコーヒーとカレーを買う。山に\n登る。海は青いです。"
+RULES = [("コ", "一", "ー", ""), ("", "力", "カ", "レ"), ("に", "・・", "", ""), ("青", "", "い", "で")]
+PROFILE = {
+    "format_version": 1,
+    "trust": {"constant": -50, "has_rule": 60, "model": 0, "model_with_rule": 0, "model_with_long_edit": 0},
+    "rules": "\n".join("\t".join((*each, "9", "9")) for each in RULES),
+}
+
+
+def choose(ui, content, name="scanner.json"):
+    with ui.page.expect_file_chooser() as chooser:
+        ui.button("Choose a file").click()
+    chooser.value.set_files({"name": name, "mimeType": "application/json", "buffer": content.encode()})
+
+
+def reviewing(visit, text=TEXT):
+    ui = visit("correct", " ")
+    choose(ui, json.dumps(PROFILE))
+    expect(ui.page.locator("#profileName")).to_have_text("scanner.json")
+    ui.write("#text", text)
+    ui.settle()
+    ui.wait(2)
+    return ui
+
+
+def decide(ui, label):
+    ui.page.get_by_role("button", name=label).first.click()
+
+
+def test_replacements_insertions_and_deletions_one_by_one_then_copy(visit):
+    ui = reviewing(visit)
+    expect(ui.status).to_have_text("4 corrections · 4 to decide")
+    ui.sent.clear()
+    decide(ui, "Accept: ・↵・ → ↵")
+    decide(ui, "Reject: 一 (kanji) → ー (long vowel)")
+    expect(ui.text).to_have_value(partly := TEXT.replace("・", ""))
+    decide(ui, "Accept: nothing → い (hiragana)")
+    ui.button("Accept the rest").click()
+    expect(ui.text).to_have_value(MENDED.replace("コー", "コ一"))
+    decide(ui, "Accept: 一")
+    ui.button("Copy the text").click()
+    expect(ui.button("Copied")).to_be_visible()
+    assert ui.clipboard() == MENDED
+
+    for _ in range(2):
+        ui.page.keyboard.press("Control+z")
+    for earlier, left in [(partly, 2), (partly, 3), (TEXT, 4)]:
+        ui.page.keyboard.press("Control+z")
+        expect(ui.text).to_have_value(earlier)
+        expect(ui.status).to_have_text(f"4 corrections · {left} to decide")
+    assert not ui.asked("correct")
+
+
+def test_decisions_outlast_typing_and_a_change_of_the_threshold(visit):
+    ui = reviewing(visit)
+    decide(ui, "Reject: 力")
+    decide(ui, "Accept: ・")
+    ui.type_at(0, "🙂雨と")
+    ui.write("#text", f"川と{ui.text.input_value()}雨だ。")  # One edit at both ends, as a paste can be.
+    ui.write("#threshold", "1000")
+    expect(ui.status).to_have_text("1 correction · 0 to decide")
+    ui.write("#threshold", "4")
+    expect(ui.status).to_have_text("4 corrections · 2 to decide")
+    ui.button("Accept the rest").click()
+    expect(ui.text).to_have_value(f"川と🙂雨と{MENDED.replace('カ', '力')}雨だ。")
+    decide(ui, "Reject: ・")
+    expect(ui.text).to_have_value(f"川と🙂雨と{MENDED.replace('カ', '力')}雨だ。".replace("\n", "・\n・"))
+
+
+def test_a_page_is_sent_in_parts_and_an_edit_sends_only_its_sentence(visit):
+    lines = [f"{number}番の山と海と川で、雨の日にコ一ヒーを買う。\n" for number in range(100, 160)]
+    ui = reviewing(visit, page := "".join(lines))
+    expect(ui.status).to_have_text("60 corrections · 60 to decide")
+    parts = [each["text"] for each in ui.asked("correct") if "番" in each["text"]]
+    assert ("".join(parts), max(map(len, parts)) <= 400) == (page, True)
+    assert ui.text.bounding_box()["height"] > 400
+
+    ui.button("Accept the rest").click()
+    ui.sent.clear()
+    ui.hold("invocations")
+    ui.type_at(page.index("130"), "力レーと")
+    expect(ui.status).to_have_text("Checked 59 of 60 sentences…")
+    ui.restore()
+    expect(ui.status).to_have_text("61 corrections · 1 to decide")
+    assert [each["text"] for each in ui.asked("correct")] == [f"力レーと{lines[30]}"]
+    ui.button("Accept the rest").click()
+    expect(ui.text).to_have_value(page.replace("一", "ー").replace("130", "カレーと130"))
+
+
+def test_protected_words_and_the_whole_request_as_curl(visit):
+    ui = reviewing(visit)
+    ui.button("Remove").click()
+    choose(ui, json.dumps(PROFILE | {"rules": PROFILE["rules"] + "\n雨雨雨雨\t山山山\t川川川\t雨雨雨雨\t9\t9" * 4_000}))
+    ui.write("#protect", "力レー、青です")
+    expect(ui.status).to_have_text("2 corrections · 2 to decide")
+    assert ui.chips("#protect") == [["力レー", "青です"]]
+    ui.page.get_by_text("This request as curl").click()
+    ui.button("Copy").click()
+    expect(ui.button("Copied")).to_be_visible()
+    env = os.environ | {"ANAUME_API_KEY": "sesame"}
+    answer = subprocess.run(["sh"], input=ui.clipboard(), env=env, capture_output=True, text=True).stdout
+    assert json.loads(answer)["text"] == MENDED.replace("カ", "力").replace("青い", "青")
+
+
+def test_a_file_that_is_no_profile_is_named(visit):
+    ui = visit("correct")
+    for name, content in {"page.txt": "雨", "list.json": "[]", "null.json": "null"}.items():
+        choose(ui, content, name)
+        expect(ui.page.locator("#profileError")).to_contain_text(f"{name} is not a profile")
+    choose(ui, json.dumps(PROFILE | {"rules": "damaged"}))
+    expect(ui.alert).to_contain_text("cannot read this profile")
+    ui.write("#confusions", "一 ー")
+    expect(ui.alert).to_contain_text("cannot be used with a profile")
+    ui.button("Remove").click()
+    expect(ui.status).to_contain_text("orrection")
+
+
+def test_groups_are_shown_as_they_are_read(visit):
+    ui = visit("correct")
+    ui.write("#confusions", "一 ー\n\n力")
+    expect(ui.alert).to_contain_text("Line 3 of your groups")
+    with ui.page.expect_response("**/invocations") as answered:
+        ui.write("#confusions", 'ー 一 -\n\n力\u3000カカ\nthen than\na lot, allot\n・ ""')
+    groups = [["ー", "一", "-"], ["力", "カカ"], ["then", "than"], ["a lot", "allot"]]
+    assert (answered.value.request.post_data_json["confusions"], answered.value.ok) == ([*groups, ["・", ""]], True)
+    assert ui.chips("#confusions") == [*groups, ["・", "nothing"]]
