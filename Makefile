@@ -96,13 +96,13 @@ EVAL = $(BIN)/anaume eval $(addprefix --model ,$(MODELS)) $(ARGS)
 homophones: $(INSTALLED) ## Measure how often `targets` picks the right homophone [MODELS=…]
 	$(EVAL) benchmarks/homophones.tsv
 
-tasks: $(INSTALLED) ## Measure the accuracy figures of docs/models.md [BLANKS=FILE PAIRS=FILE SENTENCES=FILE MODELS=…]
-	$(if $(BLANKS)$(PAIRS)$(SENTENCES),,$(error Give BLANKS, PAIRS or SENTENCES, as docs/models.md describes))
+tasks: $(INSTALLED) ## Measure fill, rank and score, each in its variants [BLANKS=FILE PAIRS=FILE SENTENCES=FILE MODELS=…]
+	$(if $(BLANKS)$(PAIRS)$(SENTENCES),,$(error Give BLANKS, PAIRS or SENTENCES, as docs/performance.md describes))
 	$(if $(BLANKS),$(EVAL) $(BLANKS))
 	$(if $(BLANKS),$(EVAL) $(BLANKS) --whole-word)
 	$(if $(PAIRS),$(EVAL) $(PAIRS) --task rank)
 	$(if $(PAIRS),$(EVAL) $(PAIRS) --task rank --approximate)
-	$(if $(SENTENCES),$(EVAL) $(SENTENCES) --task score --approximate)
+	$(if $(SENTENCES),$(EVAL) $(SENTENCES) --task score --approximate --sample 100)
 
 .PHONY: bench-score
 bench-score: $(INSTALLED) ## Compare the speed of `score` with minicons [ARGS=--corpus FILE …]

@@ -34,7 +34,7 @@ def print_report(report: Report) -> None:
         console.print(f"\n{paragraph}")
     for model in others:
         if model.differences[report.main].verdict:
-            console.print(f"\n{verdict(report, model)} {model.caveat or ''}".rstrip(), style="bold")
+            console.print(f"\n{verdict(report, model)}", style="bold")
 
 
 def print_columns(columns: Mapping[str, Mapping[str, Figure]]) -> None:
@@ -53,8 +53,8 @@ def verdict(report: Report, model: ModelReport) -> str:
     words = "not clearly better or worse" if found == "unclear" else found
     return (
         f"{model.model} is {words} than the baseline, {baseline.model}. "
-        f"{before.title}: {_value(after)}, against {_value(before)}."
-    )
+        f"{before.title}: {_value(after)}, against {_value(before)}. {model.caveat or ''}"
+    ).rstrip()
 
 
 def _console() -> Console:
