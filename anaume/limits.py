@@ -19,9 +19,13 @@ MAX_RANKED_TEXTS = 1_000
 MAX_CONFUSIONS = 10_000
 MAX_GROUP_SIZE = 100
 MAX_REPLACEMENTS = 200_000
+MAX_PROTECTED = 10_000
+MAX_PROFILE_CHARS = 150_000
 MAX_REQUEST_TOKENS = 262_144
 MAX_RESPONSE_CHARS = 16_000_000
 MAX_RECORDS = 200_000
 MAX_RECORDS_ANSWER_BYTES = 128 * 1024 * 1024
 # An approximate score reads each window of its text about this many times.
 APPROXIMATE_PASSES = 12
+# The most that `correct` reads for each character of a text, unless the request has its own confusions.
+CORRECT_TOKENS_PER_CHAR = 10

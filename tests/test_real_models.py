@@ -73,6 +73,25 @@ def test_look_alikes_are_corrected_and_a_clean_text_is_not(client):
         assert fill(client, task="correct", text=text)["corrections"] == []
 
 
+@pytest.mark.parametrize(
+    ("text", "true"),
+    [
+        ("コ一ヒーを飲む", "コーヒーを飲む"),
+        ("コ一\nヒーを飲む", "コー\nヒーを飲む"),
+        ("コ\u2f00ヒーを飲む", "コーヒーを飲む"),
+        ("コ一ヒー😀を飲む", "コーヒー😀を飲む"),
+        ("来月 から システム の 運用 が 始まり ます 。", None),
+        ("このデータはサーバ\nーに保存されます。", None),
+        ("天皇陸下が式典に出席された。", "天皇陛下が式典に出席された。"),
+        ("新しいパバージョンを公開しました。", "新しいバージョンを公開しました。"),
+        ("来月から新しいシスムの運用が始まります。", "来月から新しいシステムの運用が始まります。"),
+        ("The quick brown fox\njumps over the lazy dog.", None),
+    ],
+)
+def test_scanning_errors_are_mended_in_the_text_as_it_was_laid_out(client, text, true):
+    assert fill(client, task="correct", text=text)["text"] == (true or text)
+
+
 def test_scores_equal_brute_force(client):
     ours = [each["log_probability"] for each in fill(client, task="score", text="犬が走る。")["tokens"]]
     assert ours == pytest.approx(token_scores(MULTILINGUAL, "犬が走る。"), abs=1e-3)

@@ -2,12 +2,14 @@
 
 from typing import Annotated, Any, Literal
 
-from pydantic import BaseModel, BeforeValidator, Field
+from pydantic import BaseModel, BeforeValidator, Field, model_validator
 
 from anaume import limits
-from anaume.api.profile import Profile
-from anaume.api.requests import SURROGATE, Amount, TextRequest, check_text
-from anaume.errors import LimitExceeded
+from anaume.api.profile import Profile, parse_profile
+from anaume.api.requests import SURROGATE, Amount, TextRequest, check_characters, check_text
+from anaume.errors import InvalidRequest, LimitExceeded
+
+DEFAULT_THRESHOLD = 5
 
 
 def _group_list(groups: Any) -> Any:
@@ -19,8 +21,8 @@ def _group_list(groups: Any) -> Any:
         if len(group) > limits.MAX_GROUP_SIZE:
             raise LimitExceeded(f"'confusions' group {index} is over the limit of {limits.MAX_GROUP_SIZE} strings.")
         for each in group:
-            if not isinstance(each, str) or not each.strip() or SURROGATE.search(each):
-                raise ValueError(f"group {index} must hold strings of whole characters, and no blank one")
+            if not isinstance(each, str) or each.isspace() or SURROGATE.search(each):
+                raise ValueError(f"group {index} must hold strings of whole characters, and none of spaces alone")
             if len(each) > limits.MAX_TARGET_CHARS:
                 raise LimitExceeded(
                     f"'confusions' group {index} has a string over the limit of {limits.MAX_TARGET_CHARS} characters."
@@ -31,24 +33,47 @@ def _group_list(groups: Any) -> Any:
     return groups
 
 
+def _protected(strings: Any) -> Any:
+    if not isinstance(strings, list) or not all(isinstance(each, str) and each.strip() for each in strings):
+        raise ValueError('must be a list of strings that are not blank, such as ["三和塗装"]')
+    if len(strings) > limits.MAX_PROTECTED:
+        raise LimitExceeded(f"'protect' has {len(strings):,} strings; the limit is {limits.MAX_PROTECTED:,}.")
+    check_characters("".join(strings), "'protect'")
+    return strings
+
+
+def _profile(profile: Any) -> Any:
+    return profile if profile is None else parse_profile(profile)
+
+
 class CorrectRequest(TextRequest):
-    """Repairs a text in which some strings have been mistaken for others."""
+    """Repairs the mistakes that a scanner made in a Japanese text, or those that `confusions` lists."""
 
     task: Literal["correct"]
     confusions: Annotated[list[list[str]], BeforeValidator(_group_list)] | None = Field(
-        None, description="Groups of strings that get mistaken for each other. By default, Japanese look-alikes."
+        None, description="Groups of strings that get mistaken for each other. Only those edits are then made."
     )
-    protect: list[str] = Field([], description="Strings that are never changed.")
-    profile: Profile | None = Field(None, description="The content of a file from `anaume learn`.")
-    threshold: Amount = Field(5, description="A replacement is made if its gain is above this.")
+    protect: Annotated[list[str], BeforeValidator(_protected)] | None = Field(
+        None, description="Strings that are never changed."
+    )
+    profile: Annotated[Profile | None, BeforeValidator(_profile)] = Field(
+        None, description="The content of a file from `anaume learn`."
+    )
+    threshold: Amount = Field(DEFAULT_THRESHOLD, description="An edit is made if its gain is above this.")
+
+    @model_validator(mode="after")
+    def _has_one_source_of_edits(self) -> "CorrectRequest":
+        if self.confusions and self.profile:
+            raise InvalidRequest("Send 'confusions' or 'profile', not both: 'confusions' allows only its own edits.")
+        return self
 
 
 class Correction(BaseModel):
     start: int = Field(description="In the text as sent.")
-    end: int
+    end: int = Field(description="Equal to `start` for an insertion.")
     original: str
-    replacement: str
-    gain: float = Field(description="The rise in log-probability, scaled down if the text is still unlikely.")
+    replacement: str = Field(description="Empty for a deletion.")
+    gain: float = Field(description="How strong the evidence for it is.")
 
 
 class CorrectAnswer(BaseModel):

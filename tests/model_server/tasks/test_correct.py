@@ -1,6 +1,7 @@
-"""What holds for any model's corrections. tests/test_real_models.py has those that need a trained model."""
+"""What holds for any model's corrections with `confusions`. tests/test_real_models.py has a trained model's."""
 
 import itertools
+import re
 
 import pytest
 from hypothesis import given, settings
@@ -12,6 +13,10 @@ from tests.support.reference import token_scores
 
 GROUPS = [["雨", "海", "山"], ["雨が", "町の"], ["が降", "は"], ["ー", "一"], ["a", "the"], ["aa", "A"], ["𠮷", "日"]]
 PARTS = [*itertools.chain(*GROUPS), " ", "\u3000", "\r\n", "ﾃﾞ", "…", "😀", "る", "[MASK]", "e\u0301", "\u200b", "。"]
+
+
+def bare(text):
+    return re.sub("[\\s😀\u200b]", "", text)
 
 
 def correct(text, groups=GROUPS, threshold=0):
@@ -30,7 +35,7 @@ def test_only_the_listed_corrections_change_the_text(bundle, kind):
             assert each["start"] >= done
             assert each["gain"] > 0
             assert text[each["start"] : each["end"]] == each["original"] != each["replacement"]
-            assert any({each["original"], each["replacement"]} <= set(group) for group in GROUPS)
+            assert any({bare(each["original"]), bare(each["replacement"])} <= set(group) for group in GROUPS)
             rebuilt, done = rebuilt + text[done : each["start"]] + each["replacement"], each["end"]
         assert answer["text"] == rebuilt + text[done:]
         made.append(len(answer["corrections"]))
@@ -65,6 +70,25 @@ def test_two_replacements_that_pass_the_threshold_only_together_are_not_made(bun
     assert ask(bundle("bert"), correct(text, groups, (max(gains) + sum(gains)) / 2))["text"] == text
 
 
+def test_an_empty_string_allows_a_deletion_and_no_insertion(bundle):
+    answer = ask(bundle("bert"), correct("今日は雨雨が降る。", [["雨", ""], ["山", ""]]))
+    assert {(each["original"], each["replacement"]) for each in answer["corrections"]} == {("雨", "")}
+
+
+def test_a_listed_string_is_found_across_a_line_break_which_stays(bundle):
+    texts = [f"今日は{one}{gap}{two}降る。" for one, two in ("雨が", "町の") for gap in ("", " \n")]
+    fixed = [each["text"] for each in ask(bundle("bert"), [correct(text, [["雨が", "町の"]]) for text in texts])]
+    assert fixed in (texts[:2] * 2, texts[2:] * 2)
+
+
+def test_a_group_can_change_a_digit_or_a_width_unless_it_is_protected(bundle):
+    texts, groups = ["雨が1日降る。", "雨が２日降る。"], [["1", "２"]]
+    fixed = [each["text"] for each in ask(bundle("ipadic"), [correct(text, groups) for text in texts])]
+    assert fixed in ([texts[0]] * 2, [texts[1]] * 2)
+    protected = [correct(text, groups) | {"protect": ["1日", "２日"]} for text in texts]
+    assert [each["text"] for each in ask(bundle("ipadic"), protected)] == texts
+
+
 @pytest.mark.parametrize("kind", ["bert", "ipadic"])
 def test_a_spelling_never_wins_for_being_unknown_or_unread(bundle, kind):
     others = ["𠮷", "\u200b", "雨𠮷"]
@@ -78,7 +102,7 @@ def test_a_spelling_never_wins_for_being_unknown_or_unread(bundle, kind):
         (["ー", "一"], "must be a list of one or more groups"),
         ([], "must be a list of one or more groups"),
         ([["ー", "ー"]], "group 0 needs two or more different strings"),
-        ([["a", "b"], ["ー", ""]], "group 1 must hold strings"),
+        ([["a", "b"], ["ー", " "]], "group 1 must hold strings"),
         ([["a", "b" * 101]], "over the limit of 100 characters"),
         ([list(map(str, range(101)))], "over the limit of 100 strings"),
         ([["a", "b" * 100]] * 500, "the limit is 50,000"),

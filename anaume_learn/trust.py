@@ -1,0 +1,56 @@
+"""Fits how far to trust the model and the rules, by logistic regression on the edits that `correct` considered."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from anaume.api.profile import Trust
+from anaume_learn.pairs import Pair
+from model_server.tasks.correct.scanned import SAFE_LOG_ODDS
+from model_server.tasks.correct.search import Search
+from model_server.tasks.correct.trial import READINGS
+
+# How strongly the weights are drawn to their defaults. With few pairs they then stay near those.
+_RIDGE, _STEPS = 4.0, 30
+# Edits with lower log-odds are too many to keep, and say nothing of those that could be made.
+_HOPELESS = -9
+# The share of the right sentences that a profile may change. It is under 1%, to leave room for chance.
+_CLEAN_CHANGED = 0.006
+
+
+class Case(NamedTuple):
+    """The edits that were considered in one sentence."""
+
+    evidence: NDArray[np.float32]
+    is_right: list[bool]
+    was_read: list[bool]
+    is_clean: bool
+
+    @classmethod
+    def of(cls, pair: Pair, search: Search) -> "Case":
+        trials = [each for each in search.trials if each.readings or search.log_odds(each) > _HOPELESS]
+        evidence = np.array([search.profile_evidence(each) for each in trials], np.float32)
+        return cls(
+            evidence.reshape(-1, len(Trust.model_fields)),
+            [pair.is_helped_by(each.edit) for each in trials],
+            [each.readings == READINGS for each in trials],
+            not pair.errors,
+        )
+
+
+def fit_trust(cases: Sequence[Case]) -> Trust:
+    evidence = np.concatenate([each.evidence for each in cases]).astype(np.float64)
+    is_right = np.array([flag for each in cases for flag in each.is_right])
+    weights = defaults = np.array(list(Trust().model_dump().values()), np.float64)
+    for _ in range(_STEPS):  # Newton's method, with steps cut short so that it cannot overshoot.
+        chances = 0.5 + 0.5 * np.tanh(evidence @ weights / 2)
+        slope = evidence.T @ (chances - is_right) + _RIDGE * (weights - defaults)
+        curve = (evidence.T * chances * (1 - chances)) @ evidence + _RIDGE * np.eye(len(weights))
+        step = np.linalg.solve(curve, slope)
+        weights = weights - step / max(1, 2 * np.abs(step).max())
+    # The best edit of each right sentence shows how high the bar must be.
+    temptations = [(each.evidence[each.was_read] @ weights).max(initial=-99) for each in cases if each.is_clean]
+    weights[0] -= max(0, np.quantile(temptations or [-99], 1 - _CLEAN_CHANGED, method="higher") - SAFE_LOG_ODDS)
+    return Trust(**dict(zip(Trust.model_fields, weights.round(4).tolist(), strict=True)))

@@ -1,0 +1,98 @@
+"""Applies a profile: where its rules match, and how they change the odds that an edit is right."""
+
+import functools
+import heapq
+import math
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
+from operator import mul
+from typing import Generic, Protocol, TypeVar
+
+from anaume.api.profile import END, START, Profile, Rule, Trust, parse_rules
+from model_server.tasks.correct.edits import Edit
+
+# A profile comes with the request, so the work that it can cause is bounded.
+_RULES_PER_PATTERN, _EDITS_PER_SENTENCE = 16, 200
+
+
+class InContext(Protocol):
+    @property
+    def left(self) -> str: ...
+    @property
+    def read(self) -> str: ...
+    @property
+    def true(self) -> str: ...
+    @property
+    def right(self) -> str: ...
+
+
+R = TypeVar("R", bound=InContext)
+
+
+class Matcher(Generic[R]):
+    def __init__(self, rules: Iterable[R], most: float = math.inf) -> None:
+        """Of the rules that match the very same characters, only the first `most` are kept."""
+        self._by_pattern: dict[str, list[R]] = {}
+        for rule in rules:
+            if len(same := self._by_pattern.setdefault(rule.left + rule.read + rule.right, [])) < most:
+                same.append(rule)
+        self._longest = max(map(len, self._by_pattern), default=0)
+
+    def matches(self, sentence: str) -> Iterator[tuple[Edit, R]]:
+        marked = START + sentence + END
+        for first in range(len(marked)):
+            for last in range(first + 1, min(len(marked), first + self._longest) + 1):
+                for rule in self._by_pattern.get(marked[first:last], ()):
+                    start = first + len(rule.left) - 1
+                    if start >= 0 and (end := start + len(rule.read)) <= len(sentence):
+                        yield Edit(start, end, rule.true), rule
+
+
+class Rules:
+    def __init__(self, rules: Sequence[Rule], trust: Trust) -> None:
+        self._matcher, self._trust = Matcher(rules, _RULES_PER_PATTERN), list(trust.model_dump().values())
+        self._misread, self._needed = dict[str, float](), Counter[str]()
+        for rule in rules:
+            if not rule.left + rule.right:
+                self._misread[rule.read] = self._misread.get(rule.read, 0) + rule.helped / (rule.seen + 2)
+                self._needed[rule.true] += rule.helped
+
+    def matches(self, sentence: str) -> dict[Edit, list[Rule]]:
+        found: dict[Edit, list[Rule]] = {}
+        for edit, rule in self._matcher.matches(sentence):
+            found.setdefault(edit, []).append(rule)
+        return dict(heapq.nlargest(_EDITS_PER_SENTENCE, found.items(), lambda each: max(map(_log_odds, each[1]))))
+
+    def evidence(self, read: str, true: str, rules: Sequence[Rule], model: float, is_read: bool) -> list[float]:
+        """In the order of `Trust`. `model` is the log-odds by the built-in weights."""
+        is_long, ruled = max(len(read), len(true)) > 1, [0.0] * 7
+        if rules:
+            best, by_context = max(rules, key=_log_odds), sorted(rules, key=lambda rule: (_context(rule), rule.seen))
+            ends = _log_odds(by_context[-1]), _log_odds(by_context[0])
+            ruled = [1, _log_odds(best), math.log(best.helped + 1), _context(best), *ends, math.log(len(rules))]
+        return [
+            1,
+            *(model * each for each in (True, bool(rules), is_long, not is_read)),
+            *ruled,
+            math.sqrt(self._misread.get(read, 0)),
+            math.log1p(self._needed[true]) if true else 0,
+            min(4, len(read)),
+            min(4, len(true)),
+            is_long,
+        ]
+
+    def log_odds(self, evidence: Sequence[float]) -> float:
+        return float(sum(map(mul, self._trust, evidence)))
+
+
+@functools.lru_cache(8)
+def rules_of(profile: Profile) -> Rules:
+    return Rules(parse_rules(profile.rules), profile.trust)
+
+
+def _context(rule: Rule) -> int:
+    return len(rule.left + rule.right)
+
+
+def _log_odds(rule: Rule) -> float:
+    return math.log((rule.helped + 0.3) / (rule.seen - rule.helped + 0.7))
