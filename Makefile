@@ -82,6 +82,10 @@ bench-batch: $(INSTALLED) ## Compare `anaume batch` with the service, and measur
 bench-gpu: $(INSTALLED) ## Compare with the pipeline on a CUDA device, in fp32 and fp16 [ARGS=--corpus FILE …]
 	$(BIN)/python -m benchmarks.gpu $(ARGS)
 
+.PHONY: bench-sparse
+bench-sparse: $(INSTALLED) ## Compare sparse vectors with sentence-transformers, and measure a job's memory [ARGS=…]
+	$(BIN)/python -m benchmarks.sparse $(ARGS)
+
 .PHONY: bench-long
 bench-long: $(INSTALLED) ## Measure the time and memory of one long text [ARGS=--model … --tokens …]
 	$(BIN)/python -m benchmarks.long_text $(ARGS)

@@ -10,6 +10,7 @@ from model_server.passes import Pass, Results
 from model_server.tasks.base import StepwiseTask, Task
 from model_server.tasks.scoring import Prefix, ScoredText, advice_for, guess, read_groups
 from model_server.tasks.variants import Variants
+from model_server.text.unknown import part_unknown
 
 # About how many characters of JSON an entry takes without its text.
 _ENTRY_CHARS = 100
@@ -21,7 +22,7 @@ class RankTask(StepwiseTask):
     def __init__(self, model: Model, request: RankRequest, as_pipeline: bool) -> None:
         self._model, self._request, prefix = model, request, Prefix.of(model, request.prefix)
         self._texts = {
-            text: ScoredText(model, text, request.method, request.context, prefix)
+            text: ScoredText(model, part_unknown(model.tokenizer, text).text, request.method, request.context, prefix)
             for text in dict.fromkeys(request.texts)
         }
         texts = list(self._texts.values())
