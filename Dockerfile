@@ -55,6 +55,9 @@ ENTRYPOINT ["anaume"]
 FROM base AS gateway
 RUN --mount=type=bind,from=kit,source=/kit,target=/kit sh /kit/install.sh gateway cpu
 RUN --mount=type=bind,from=wheel,source=/wheel,target=/wheel sh /wheel/install_wheel.sh
+# On a read-only root, ECS mounts a volume here. It takes this folder's owner only if the image declares the volume.
+RUN chown 10001:10001 /tmp
+VOLUME ["/tmp"]
 USER 10001:10001
 ENV PORT=8080
 EXPOSE 8080

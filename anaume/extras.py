@@ -1,18 +1,42 @@
-"""Turns a missing optional dependency into the command that installs it."""
+"""Turns a failed import into its cause, which is usually a missing extra."""
 
+import os
+import platform
+import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from importlib import import_module
+from pathlib import Path
 from typing import Any
 
 from anaume.errors import AnaumeError, NoAccelerator
 
 
 @contextmanager
+def explaining_imports() -> Iterator[None]:
+    """Names the causes of a missing module that no installation cures."""
+    try:
+        yield
+    except ModuleNotFoundError as error:
+        package = (error.name or "").partition(".")[0]
+        installed, found = Path(__file__).parents[1] / package, getattr(sys.modules.get(package), "__file__", None)
+        if found and installed.is_dir() and not Path(found).resolve().is_relative_to(installed.resolve()):
+            raise AnaumeError(
+                f"{found} hides the package '{package}', which anaume needs. Rename it, or work in another folder."
+            ) from error
+        if platform.system() == "Windows":
+            raise AnaumeError(
+                "On Windows, anaume can only call a service. To run a model or a server, use WSL or Docker."
+            ) from error
+        raise
+
+
+@contextmanager
 def needs_extra(extra: str, purpose: str) -> Iterator[None]:
     """Wrap the imports that `extra` provides."""
     try:
-        yield
+        with explaining_imports():
+            yield
     except ModuleNotFoundError as error:
         raise AnaumeError(
             f"{purpose} needs the '{extra}' extra, and the module '{error.name}' is missing. "
@@ -24,6 +48,8 @@ def import_neuron_sdk(target: str) -> Any:
     """Importing it also registers the operators that a compiled graph needs in order to load."""
     package = {"inf1": "torch-neuron", "inf2": "torch-neuronx"}[target]
     advice = f"install {package} from AWS's Neuron package index; the package of that name on PyPI is a placeholder"
+    if target == "inf2":  # Otherwise the SDK asks the host which chip to compile for, and a build host has none.
+        os.environ.setdefault("NEURON_PLATFORM_TARGET_OVERRIDE", target)
     try:
         sdk = import_module(package.replace("-", "_"))
     except Exception as error:  # A missing native library shows as OSError or RuntimeError.

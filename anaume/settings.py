@@ -53,6 +53,11 @@ def _one_url(value: Any) -> Any:
     return value
 
 
+def _not_a_service_link(value: Any) -> Any:
+    """For a Service named anaume-metrics, Kubernetes sets ANAUME_METRICS_PORT to its address, in every pod."""
+    return None if isinstance(value, str) and re.match(r"(tcp|udp|sctp)://", value) else value
+
+
 def _level(value: str) -> str:
     if value.lower() not in ("debug", "info", "warning", "error", "critical"):
         raise ValueError("must be debug, info, warning, error or critical")
@@ -60,6 +65,7 @@ def _level(value: str) -> str:
 
 
 Port = Annotated[int, Field(ge=1, le=65535)]
+OptionalPort = Annotated[Port | None, BeforeValidator(_not_a_service_link)]
 Count = Annotated[int, Field(ge=1)]
 Seconds = Annotated[float, Field(gt=0, allow_inf_nan=False)]
 
@@ -101,8 +107,8 @@ class GatewaySettings(TierSettings):
     keys_file: Path | None = None
     cors_origins: Annotated[list[str], NoDecode, BeforeValidator(_split)] = []
     keep_alive: Count = 75
-    management_port: Port | None = None
-    metrics_port: Port | None = None
+    management_port: OptionalPort = None
+    metrics_port: OptionalPort = None
     _named_keys: list[NamedKey] = PrivateAttr([])
 
     @property

@@ -56,7 +56,7 @@ def batch(
             help="A .jsonl, .csv, .xlsx or .parquet file, a folder or .txt file for pages, here or in s3://; or -.",
         ),
     ],
-    model: Annotated[str, typer.Option(help=flags.MODEL_HELP)] = "/opt/ml/model",
+    model: Annotated[str | None, typer.Option(help=flags.MODEL_HELP, show_default=flags.IMAGE_MODEL)] = None,
     force: Annotated[bool, typer.Option("--force", help="Replace another job's output or saved parts.")] = False,
     ray: Annotated[str | None, typer.Option(metavar="ADDRESS", help="Run on this Ray cluster, or 'auto'.")] = None,
     *,
@@ -77,7 +77,9 @@ def batch(
             from anaume_batch.job import model_to_resume, run_job
 
         settings = load_settings(StoreSettings)
-        with servable(model, tracing, settings.device, None if force else model_to_resume(output)) as folder:
+        model = model or flags.image_model(f"batch INPUT OUTPUT --model {flags.EXAMPLE_MODEL}")
+        begun = None if force else model_to_resume(output)
+        with servable(model, tracing, settings.device, begun, runs_here=not ray) as folder:
             summary = run_job(input_, output, folder, options, settings, force, ray)
     except _Stopped as stop:
         hint = "" if output == "-" else f" {RESUME_HINT}"

@@ -2,12 +2,17 @@
 
 import functools
 import inspect
+import os
 from collections.abc import Callable
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
 import typer
 
+from anaume.errors import AnaumeError
+
+IMAGE_MODEL = "/opt/ml/model"
+EXAMPLE_MODEL = "google-bert/bert-base-multilingual-cased"
 MODEL_HELP = "A bundle or a store, or else a Hub name or a checkpoint, which is traced once into $ANAUME_HOME."
 
 Method = Annotated[
@@ -90,3 +95,12 @@ def correct_fields(
 def given(**flags: object) -> Any:
     """The flags that the user gave. An older service refuses a field that it does not know, even at its default."""
     return {name: value for name, value in flags.items() if value is not None and value is not False}
+
+
+def image_model(example: str) -> str:
+    """The model for a command that names none. `example` is that command with one named."""
+    if not os.path.lexists(IMAGE_MODEL):
+        raise AnaumeError(
+            f"Name a model, as in: anaume {example}\nOnly a container can leave it out, as it has one in {IMAGE_MODEL}."
+        )
+    return IMAGE_MODEL

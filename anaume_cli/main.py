@@ -11,7 +11,7 @@ import typer
 
 import anaume
 from anaume.errors import AnaumeError, TraceError
-from anaume.extras import needs_extra
+from anaume.extras import explaining_imports, needs_extra
 from anaume_cli import calls, flags, models
 from anaume_cli.batch import batch
 from anaume_cli.evaluate import evaluate
@@ -31,7 +31,9 @@ app = typer.Typer(
 )
 
 _MODELS_HELP = "A bundle, or a store: a folder of NAME/VERSION/ bundles."
-Bundle = Annotated[Path, typer.Argument(help="A folder written by 'anaume trace'.")]
+Bundle = Annotated[
+    Path | None, typer.Argument(help="A folder written by 'anaume trace'.", show_default=flags.IMAGE_MODEL)
+]
 Host = Annotated[str | None, typer.Option(help="The address to listen on.", show_default="$HOST or 127.0.0.1")]
 GatewayPort = Annotated[int | None, typer.Option(help="The gateway's port.", show_default="$PORT or 8080")]
 
@@ -87,7 +89,7 @@ def trace(
 
         if not is_checkpoint(source):
             raise TraceError(f"{source} is neither a checkpoint nor a Hub name such as 'owner/model'.")
-        with servable(source, tracing, device) as folder:
+        with servable(source, tracing, device, runs_here=False) as folder:
             print_traced(read_manifest(folder, check_files=False), folder, steps.elapsed)
         return
     with needs_extra("trace", "'anaume trace'"):
@@ -118,7 +120,7 @@ def pack(
 
 @_command("verify bundles/cased")
 def verify(
-    bundle: Bundle = Path("/opt/ml/model"),
+    bundle: Bundle = None,
     seconds: Annotated[float, typer.Option(help="How long the whole speed test runs.", min=0, max=3600)] = 10,
 ) -> None:
     """Check a bundle's answers, and each task's speed, on this machine. A Neuron bundle must get its NeuronCores."""
@@ -130,7 +132,7 @@ def verify(
         from model_server.speed_test import measure_speed
 
     settings = load_settings(EngineSettings)
-    model = Model.load(bundle, settings)
+    model = Model.load(bundle or Path(flags.image_model("verify bundles/cased")), settings)
     if fallback := model.info().fallback:
         raise AnaumeError(f"The compiled graph cannot be verified here. {fallback}")
     print_checked(model.info(), model.self_check(thorough=True))
@@ -140,7 +142,7 @@ def verify(
 @_command("serve google-bert/bert-base-cased")
 @with_trace_flags
 def serve(
-    model: Annotated[str | None, typer.Argument(help=flags.MODEL_HELP, show_default="/opt/ml/model")] = None,
+    model: Annotated[str | None, typer.Argument(help=flags.MODEL_HELP, show_default=flags.IMAGE_MODEL)] = None,
     host: Host = None,
     port: GatewayPort = None,
     model_port: Annotated[
@@ -159,10 +161,10 @@ def serve(
 
     sagemaker = load_settings(SageMakerPorts)
     settings = load_settings(GatewaySettings, host=host, port=sagemaker.port if port is None else port)
+    model = model or ("/opt/ml/models" if settings.multi_model else flags.image_model(f"serve {flags.EXAMPLE_MODEL}"))
     model_port = model_port or choose_model_port(settings, sagemaker.safe_range)
     check_ports(settings, model_port)  # Before the wait for a trace.
     _unwind_on_sigterm()
-    model = model or ("/opt/ml/models" if settings.multi_model else "/opt/ml/model")
     with servable(model, replace(tracing, replace=force), load_settings(EngineSettings).device) as folder:
         supervise(folder, settings, model_port)
 
@@ -206,7 +208,8 @@ app.add_typer(models.app, name="models")
 
 def main() -> None:
     try:
-        app(prog_name="anaume")
+        with explaining_imports():
+            app(prog_name="anaume")
     except AnaumeError as error:
         print(f"Error: {error}", file=sys.stderr)
         sys.exit(error.exit_code)

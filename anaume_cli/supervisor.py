@@ -185,7 +185,7 @@ def _ending(code: int) -> str:
 
 def _announce(url: str, keyed: bool) -> None:
     key = ' -H "X-API-Key: $KEY"' if keyed else ""
-    body = '{"text": "日本の首都は東[MASK]です。"}'
+    body = '{"text": "冬になると、山に[MASK]が降る。"}'
     print(
         f"\nanaume is ready at {url}. Try:\n\n"
         f"  curl {url}/invocations{key} -H 'Content-Type: application/json' -d '{body}'\n",

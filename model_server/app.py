@@ -57,6 +57,10 @@ def create_app(engine: Engine, settings: TierSettings, on_stuck: Callable[[], No
     async def tokenize(request: Request) -> Response:
         return await run_cancellable(request, respond(request, partial(engine.tokenize, usage=current_usage.get())))
 
+    @app.post("/decode", include_in_schema=False)
+    async def decode(request: Request) -> Response:
+        return await run_cancellable(request, respond(request, engine.decode))
+
     @app.get("/info", response_model=Info, summary="What is being served")
     async def info() -> Response:
         return json_response(engine.info(current_caller.get()))

@@ -16,7 +16,7 @@ from pydantic_core import to_json
 
 import anaume
 from anaume.api.requests import TokenizeRequest, check_array_length, parse_request
-from anaume.api.service import Info, error_content
+from anaume.api.service import DecodeRequest, Info, error_content
 from anaume.callers import UNNAMED, Caller
 from anaume.errors import ApiError, NotFinite, Overloaded, Unavailable, UnknownModel
 from anaume.limits import MAX_ARRAY_LENGTH
@@ -124,9 +124,13 @@ class Engine:
                 for each in set(models):
                     usage.note_model(str(each.id))
                 ticket = await self._answer(valid, terms, usage)
-                answered = Counter((item.model.id, item.task_name) for item in valid if isinstance(item.outcome, bytes))
-                for (model_id, task), count in answered.items():
-                    self.metrics.count_answers(model_id, task, count, self._clock() - started, ticket.queue_seconds)
+                answered = Counter(
+                    (item.model.id, item.task_name, item.request.model != str(item.model.id))
+                    for item in valid
+                    if isinstance(item.outcome, bytes)
+                )
+                for series, count in answered.items():
+                    self.metrics.count_answers(*series, count, self._clock() - started, ticket.queue_seconds)
         usage.failed_items = len(items) - answered.total()
         joined = b",".join(_json_of(item.outcome) for item in items)
         return Reply(b"[%b]" % joined if is_array else joined, ticket.queue_seconds, ticket.model_seconds)
@@ -140,10 +144,20 @@ class Engine:
             answer = await self._pacer.run(caller, size, lambda: to_json(list_tokens(model.tokenizer, request.text)))
         return Reply(answer)
 
+    async def decode(self, content: object, terms: Terms = NO_TERMS) -> Reply:
+        content, caller = await self._decoded(content, terms.caller), terms.caller
+        request = parse_request(DecodeRequest, content)
+        async with self.registry.using(lambda: [find_for(self.registry, caller, request.model)]) as (model,):
+            texts, size = map(model.tokenizer.decode, request.tokens), sum(map(len, request.tokens))
+            return Reply(await self._pacer.run(caller, size, lambda: to_json(list(texts))))
+
     def info(self, caller: Caller = UNNAMED) -> Info:
         models = [model.info() for model in self.registry.models if caller.may_use(*model.id)]
-        available = [str(entry.bundle.id) for entry in visible(self.registry, caller)]
-        return Info(version=anaume.__version__, models=models, available=available)
+        is_default = {
+            str(each.bundle.id): self.registry.describe(each).default for each in visible(self.registry, caller)
+        }
+        defaults = [model for model in is_default if is_default[model]]
+        return Info(version=anaume.__version__, models=models, available=list(is_default), defaults=defaults)
 
     def check_ready(self) -> None:
         self._check_not_hung()

@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Mapping
 from contextlib import suppress
+from itertools import product
 
 from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, ProcessCollector
 
@@ -26,13 +27,14 @@ class Metrics:
         self._lookups = Counter("anaume_model_cache_lookups", "Cache look-ups.", ["result"], registry=registry)
         self._tasks = defaultdict[ModelId, set[str]](set)
         """The tasks that each model has series for."""
-        *self._of_answers, self._task_tokens = [
-            Counter(f"anaume_model_{name}", meaning, ["model", "version", "task"], registry=registry)
+        labels = ["model", "version", "task"]
+        self._task_tokens = Counter("anaume_model_task_tokens", "Tokens read.", labels, registry=registry)
+        self._of_answers = [
+            Counter(f"anaume_model_{name}", meaning, [*labels, "by_default"], registry=registry)
             for name, meaning in {
                 "answers": "Answers given.",
                 "answer_seconds": "Time that those answers took.",
                 "answer_queue_seconds": "Of that, the time waiting for the model.",
-                "task_tokens": "Tokens read.",
             }.items()
         ]
         self.loaded = Gauge("anaume_model_loaded", "Models in memory.", registry=registry)
@@ -57,10 +59,13 @@ class Metrics:
         for caller, tokens in by_caller.items():
             self._tokens.labels(caller).inc(tokens)
 
-    def count_answers(self, model_id: ModelId, task: str, count: int, seconds: float, queue_seconds: float) -> None:
+    def count_answers(
+        self, model_id: ModelId, task: str, by_default: bool, count: int, seconds: float, queue_seconds: float
+    ) -> None:
+        """`by_default` is whether their requests named no version."""
         self._tasks[model_id].add(task)
         for counter, each in zip(self._of_answers, (1, seconds, queue_seconds), strict=True):
-            counter.labels(*model_id, task).inc(count * each)
+            counter.labels(*model_id, task, str(by_default).lower()).inc(count * each)
 
     def count_tokens(self, model_id: ModelId, task: str, tokens: int) -> None:
         self._tasks[model_id].add(task)
@@ -69,9 +74,11 @@ class Metrics:
     def forget(self, model_id: ModelId) -> None:
         """Otherwise a multi-model endpoint would gather labels without end."""
         for task in self._tasks.pop(model_id, ()):
-            for counter in (*self._of_answers, self._task_tokens):
+            with suppress(KeyError):
+                self._task_tokens.remove(*model_id, task)
+            for counter, by_default in product(self._of_answers, ("true", "false")):
                 with suppress(KeyError):
-                    counter.remove(*model_id, task)
+                    counter.remove(*model_id, task, by_default)
 
     def count_lookups(self, result: str, count: int) -> None:
         if count:

@@ -159,7 +159,7 @@ def test_a_model_is_chosen_by_name_or_name_and_version(post):
 
 
 def test_health_and_info(service):
-    assert service.client.get("/").json() == {"Status": "Healthy"}
+    assert service.client.get("/").json() == {"Status": "Healthy", "status": "alive"}
     assert service.client.head("/").status_code == 200
     for method in ("GET", "POST", "OPTIONS"):
         assert service.client.request(method, "/ping").json() == {"status": "Healthy"}

@@ -16,6 +16,8 @@ class Plan:
     """Why `auto` chose this precision. None if the user chose it."""
     instead_of: "Plan | None" = None
     """What the same options give on other CPUs, if this was chosen for its speed on this one."""
+    device: str | None = None
+    """The GPU of this machine that is about to run the bundle, if there is one."""
 
     @property
     def fallback(self) -> "Plan | None":

@@ -96,8 +96,9 @@ def trace(
     for each in filter(None, (plan, plan.fallback)):
         _check_installed(each.target)
     # A bundle is verified on ANAUME_DEVICE if it can be. An image for a GPU is often built on a machine without one.
-    device = None if plan.target == "torchscript" and torch.cuda.is_available() else "cpu"
+    device = plan.device or (None if plan.target == "torchscript" and torch.cuda.is_available() else "cpu")
     settings = load_settings(EngineSettings, device=device, require_accelerator=False)
+    check_runnable(plan.target, settings.device)
     torch.set_num_threads(settings.threads)
     transformers.logging.set_verbosity_error()
     read = _read(checkpoint, options, plan.target, shapes, progress)

@@ -15,7 +15,7 @@ from anaume.bundle.manifest import NEURON_TARGETS, Manifest, SparseSpec, Verific
 from anaume.bundle.probes import STORED_CANDIDATES, Expected, Probe
 from anaume.errors import Disagreement, TraceError
 from anaume.settings import EngineSettings
-from model_server.backends import import_backend, load_backend
+from model_server.backends import check_device, import_backend, load_backend
 from model_server.backends.base import Backend, Floats
 from model_server.backends.neuron import NeuronBackend
 from model_server.model import Model
@@ -62,9 +62,10 @@ class Reference:
     log_probabilities: Floats
 
 
-def check_runnable(target: str) -> None:
+def check_runnable(target: str, device: str = "cpu") -> None:
     """Fails before the download if the bundle could not be verified here."""
     import_backend(target, f"Tracing for {target}")
+    check_device(target, device)
 
 
 def ask_transformers(model: Any, tokenizer: ReferenceTokenizer, max_tokens: int) -> list[Reference]:

@@ -14,6 +14,21 @@ from anaume.http.responses import ERROR_SHAPE
 ErrorShape = Callable[[ApiError], Response]
 
 
+class PostToRoot:
+    """Hugging Face's client posts to the URL that it is given, and looks for /health and /info below that URL.
+
+    The path changes before anything reads it, because "/" is otherwise open to all and left out of the log.
+    """
+
+    def __init__(self, app: ASGIApp) -> None:
+        self._app = app
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        if scope.get("method") == "POST" and scope["path"] == "/":
+            scope["path"] = "/invocations"
+        await self._app(scope, receive, send)
+
+
 class DialectRouter:
     """Chooses the app by the port, and the shape of errors by the port or the path."""
 

@@ -22,7 +22,7 @@ from anaume.http.openapi import TASK_ROUTE, TOKENIZE_ROUTE, error_responses
 from anaume.http.request_context import RequestContext
 from anaume.settings import GatewaySettings
 from web_server import admin, invocations, metrics, playground
-from web_server.access import DialectRouter, RequireKey, check_sees_every_model
+from web_server.access import DialectRouter, PostToRoot, RequireKey, check_sees_every_model
 from web_server.dialects import DIALECTS
 from web_server.dialects.base import Gateway
 from web_server.load_shedding import RepeatRefusals
@@ -128,6 +128,7 @@ def _add_middleware(app: FastAPI, gateway: Gateway, collectors: CollectorRegistr
         },
     )
     app.add_middleware(RequestContext, "gateway", route_paths(app), collectors)
+    app.add_middleware(PostToRoot)
     if settings.cors_origins:
         app.add_middleware(
             CORSMiddleware,

@@ -3,6 +3,7 @@
 import asyncio
 import csv
 import io
+import logging
 import re
 import time
 from collections.abc import Callable, Mapping
@@ -25,12 +26,19 @@ from anaume.limits import MAX_RECORDS, MAX_RECORDS_ANSWER_BYTES
 from anaume.usage import current_usage
 from web_server.proxy import Exchange, Fills, checked, encode_json
 
+log = logging.getLogger(__name__)
+
 _CSV = "text/csv"
 _JSON_LINES = ("application/jsonlines", "application/jsonl", "application/x-jsonlines", "application/x-ndjson")
 _CSV_CANDIDATES = 5
 _RETRY_SECONDS = 0.2
 # After this part of the timeout, a body is refused if it needs this many times the time that is left.
 _JUDGED_AFTER, _CLEARLY_LATE = 0.1, 1.5
+# SageMaker's smallest payload is 1 MB, and it tells a container neither the job's task nor its timeout.
+_TRANSFORM_ADVICE = (
+    'Give the transform job BatchStrategy="SingleRecord" with SplitType="Line", and '
+    'ModelClientConfig={"InvocationsTimeoutInSeconds": 3600}.'
+)
 
 
 class _Record(NamedTuple):
@@ -58,7 +66,7 @@ async def answer(exchange: Exchange, translate: Callable[[object], object]) -> R
     read = _csv_request if given == _CSV else lambda text: translate(decode_json(text.encode(), {}))
     records = (_record(place, line, codec, read) for place, line in enumerate(lines))
     chunks = Chunks(records, lambda record: sum(map(estimated_tokens, record.requests)) or 1)
-    output, size, done, failed, whole = [b""] * len(lines), 0, 0, 0, sum(map(len, lines)) + len(lines)
+    output, size, done, failed, whole = [b""] * len(lines), 0, 0, 0, sum(map(len, lines)) + len(lines) or 1
 
     async def work() -> None:
         nonlocal size, done, failed
@@ -84,6 +92,10 @@ async def answer(exchange: Exchange, translate: Callable[[object], object]) -> R
     workers = [asyncio.create_task(work()) for _ in range(2)]  # The model reads one chunk while the other travels.
     try:
         await asyncio.gather(*workers)
+    except asyncio.CancelledError:
+        if exchange.transform_job:  # SageMaker has stopped waiting, so only the log can say why.
+            log.warning("A request ended with %d%% of its records done. %s", 100 * done // whole, _TRANSFORM_ADVICE)
+        raise
     finally:
         for worker in workers:
             worker.cancel()
@@ -136,6 +148,8 @@ def _check_time(exchange: Exchange, count: int, part_done: float) -> None:
         raise LimitExceeded(
             f"At the present speed, the body's {count:,} records need about {seconds / part_done:,.0f} s, and its "
             f"deadline is {timeout:g} s. About {int(count * part_done * timeout / seconds / 2):,} would fit."
+            + f" {_TRANSFORM_ADVICE}"
+            * exchange.transform_job
         )
 
 

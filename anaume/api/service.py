@@ -2,7 +2,7 @@
 
 from typing import Literal
 
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import BaseModel, ConfigDict, Field, NonNegativeInt
 
 from anaume.errors import ApiError, InvalidRequest, UnknownModel
 from anaume.logs import request_id
@@ -17,6 +17,13 @@ class Token(BaseModel):
 
 class TokenizeAnswer(BaseModel):
     tokens: list[Token]
+
+
+class DecodeRequest(BaseModel):
+    """For the gateway, which has no tokenizer. The answer is a text for each list of ids."""
+
+    model: str
+    tokens: list[list[NonNegativeInt]]
 
 
 class ModelInfo(BaseModel):
@@ -55,6 +62,7 @@ class Info(BaseModel):
     version: str = Field(description="The model server's version of anaume.")
     models: list[ModelInfo] = Field(description="Those in memory; the default one is first.")
     available: list[str] = Field(default=[], description="Every `NAME:VERSION` that can be asked for.")
+    defaults: list[str] = Field(default=[], description="Of those, the ones that their `NAME` alone means.")
 
 
 class ManageRequest(BaseModel):
@@ -69,6 +77,7 @@ class LoadRequest(ManageRequest):
 
 class Alive(BaseModel):
     Status: Literal["Healthy"]
+    status: Literal["alive"] = Field(description="For KServe's client.")
 
 
 class Ready(BaseModel):

@@ -6,6 +6,7 @@ import math
 import random
 import re
 import time
+from collections.abc import Callable
 from contextlib import suppress
 from email.utils import parsedate_to_datetime
 from typing import Any
@@ -16,6 +17,7 @@ from pydantic import ValidationError
 from anaume.api.service import ErrorAnswer
 from anaume.client.many import Call
 from anaume.client.methods import AsyncMethods, Methods
+from anaume.client.proxies import proxy_for
 from anaume.errors import ServiceError
 
 DEFAULT_URL = "http://127.0.0.1:8080"
@@ -33,7 +35,8 @@ class Client(Methods):
     def __init__(
         self, url: str = DEFAULT_URL, *, api_key: str | None = None, timeout: float = 60, retries: int = 3
     ) -> None:
-        self._http, self._retries, self._timeout = httpx.Client(**_http_options(url, api_key)), retries, timeout
+        self._http = httpx.Client(**_http_options(url, api_key, httpx.HTTPTransport))
+        self._retries, self._timeout = retries, timeout
 
     def close(self) -> None:
         self._http.close()
@@ -55,7 +58,8 @@ class AsyncClient(AsyncMethods):
     def __init__(
         self, url: str = DEFAULT_URL, *, api_key: str | None = None, timeout: float = 60, retries: int = 3
     ) -> None:
-        self._http, self._retries, self._timeout = httpx.AsyncClient(**_http_options(url, api_key)), retries, timeout
+        self._http = httpx.AsyncClient(**_http_options(url, api_key, httpx.AsyncHTTPTransport))
+        self._retries, self._timeout = retries, timeout
         self._connections = asyncio.Semaphore(_CONNECTIONS)
 
     async def close(self) -> None:
@@ -131,16 +135,19 @@ class _Outcome:
         raise ServiceError(message, response.status_code, "unexpected_answer")
 
 
-def _http_options(url: str, api_key: str | None) -> dict[str, Any]:
+def _http_options(url: str, api_key: str | None, transport: Callable[..., object]) -> dict[str, Any]:
     key = (api_key or "").strip()
     if re.search(r"[\x00-\x1f\x7f\ud800-\udfff]", key):  # The HTTP library's own error would show the key.
         raise ServiceError("The API key has a line break or another character that cannot be sent.")
     return {
         "base_url": (base := _base_url(url)),
-        "verify": base.scheme == "https",  # Plain HTTP has no use for the certificates, which are slow to load.
         "headers": {"authorization": f"Bearer {key}".encode()} if api_key else {},
         "timeout": None,
-        "limits": httpx.Limits(max_connections=_CONNECTIONS),
+        "transport": transport(
+            verify=base.scheme == "https",  # Plain HTTP has no use for the certificates, which are slow to load.
+            limits=httpx.Limits(max_connections=_CONNECTIONS),
+            proxy=proxy_for(base),
+        ),
     }
 
 

@@ -13,6 +13,7 @@ from anaume.api.service import Alive, Ready
 from anaume.errors import ApiError, Refusal
 from anaume.extras import needs_extra
 from anaume.http import docs
+from anaume.http.gate import has_body
 from anaume.http.openapi import complete_schema, error_responses
 from anaume.http.request_context import POLLED_ROUTES
 from anaume.http.responses import json_response, response_in_dialect
@@ -41,6 +42,7 @@ def create_base_app(
         title=title,
         version=anaume.__version__,
         lifespan=lifespan,
+        servers=[{"url": "."}],  # Beside openapi.json, so that /docs posts under a proxy's prefix too.
         docs_url=None,
         redoc_url=None,
         redirect_slashes=False,
@@ -51,7 +53,7 @@ def create_base_app(
             "operation_spans": False,
             "metrics": False,
             "logs": False,
-            "exclude": lambda scope: scope.get("path") in POLLED_ROUTES,
+            "exclude": lambda scope: scope.get("path") in POLLED_ROUTES and not has_body(scope),
         },
     )
     complete_schema(app, keyed)
@@ -60,7 +62,7 @@ def create_base_app(
     @app.get("/", response_model=Alive, summary="Is the process alive?")
     @app.head("/", include_in_schema=False)
     async def alive() -> Response:
-        return json_response(Alive(Status="Healthy"))
+        return json_response(Alive(Status="Healthy", status="alive"))
 
     @app.get("/ping", response_model=Ready, responses=error_responses(503), summary="Can it answer?")
     @app.api_route("/ping", methods=_PING_METHODS, include_in_schema=False)

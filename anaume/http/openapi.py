@@ -26,7 +26,7 @@ _ERRORS = {
 }
 _SENTENCE = "お爺さんは森に狩りへ出かける"
 _EXAMPLES = {
-    "[MASK] in the text": {"text": "日本の首都は東[MASK]です。"},
+    "[MASK] in the text": {"text": "冬になると、山に[MASK]が降る。"},
     "A token's position": {"text": _SENTENCE, "mask_index": 7},
     "A span of characters": {"text": _SENTENCE, "span": [7, 9], "top_k": 3},
     "Several masks": {"text": "[MASK]で[MASK]を買う"},

@@ -14,6 +14,7 @@ import ray
 import ray.data
 
 from anaume.errors import AnaumeError
+from anaume.settings import StoreSettings
 from anaume_batch.errors import RESUME_HINT, BatchError
 from anaume_batch.readers.parts import InputIndex
 from anaume_batch.runners.worker import Worker, WorkerConfig
@@ -42,31 +43,39 @@ def answer_on_cluster(
         raise BatchError(f"Ray ended the job with {len(missing):,} parts not done. {RESUME_HINT}")
 
 
+def plan_actors(nodes: list[dict[str, float]], settings: StoreSettings) -> tuple[StoreSettings, int]:
+    """Each actor's settings, and how many actors fit on the nodes, which are given by their resources."""
+    on_gpu = settings.device != "cpu"
+    # Without GPUs, one engine per machine, because an engine takes every NeuronCore and has its own copy of the model.
+    sizes = [(int(node.get("CPU", 0)), int(node.get("GPU", 0)) if on_gpu else 1) for node in nodes]
+    sizes = [(cpus, engines) for cpus, engines in sizes if cpus and engines]
+    if "threads" not in settings.model_fields_set:
+        threads = min((max(1, cpus // engines) for cpus, engines in sizes), default=1)
+    elif (threads := settings.threads) > (most := max((cpus for cpus, _ in sizes), default=threads)):
+        raise BatchError(f"ANAUME_THREADS is {threads}, and no Ray node has over {most} CPUs. Lower it.")
+    actors = sum(min(cpus // threads, engines if on_gpu else cpus) for cpus, engines in sizes)
+    # Ray shows an actor only its own GPU, so no other number would exist there.
+    return settings.model_copy(update={"threads": threads, "device": "cuda" if on_gpu else "cpu"}), actors
+
+
 def _dataset(config: WorkerConfig, index: InputIndex, saved: set[int]) -> Any:
-    cpus = [int(node["Resources"].get("CPU", 0)) for node in ray.nodes() if node["Alive"]]
-    if "threads" in config.settings.model_fields_set:
-        threads = config.settings.threads
-        if threads > max(cpus) > 0:
-            raise BatchError(f"ANAUME_THREADS is {threads}, and no Ray node has over {max(cpus)} CPUs. Lower it.")
-    else:  # One engine per machine, because an engine takes every NeuronCore and holds its own copy of the model.
-        threads = min(filter(None, cpus), default=1)
-        config = replace(config, settings=config.settings.model_copy(update={"threads": threads}))
+    settings, actors = plan_actors([node["Resources"] for node in ray.nodes() if node["Alive"]], config.settings)
+    if not actors:  # An autoscaler may yet add one.
+        print(f"Waiting for a Ray node that can run the model on {settings.device}.", file=sys.stderr, flush=True)
     parts = len(index.sizes) - len(saved)
     # The pool must be able to shrink: when a node is lost, its actor can restart only on CPUs that an idle actor frees.
-    pool = ray.data.ActorPoolStrategy(
-        min_size=1, max_size=parts, initial_size=max(1, min(parts, sum(count // threads for count in cpus)))
-    )
+    pool = ray.data.ActorPoolStrategy(min_size=1, max_size=parts, initial_size=max(1, min(parts, actors)))
     here = {"ray.io/node-id": ray.get_runtime_context().get_node_id()}
     return (
         ray.data.from_items([{"pickled": b""}])
         .map_batches(_read, fn_args=(index, saved), batch_size=None, num_cpus=0, label_selector=here)
         .map_batches(
             _Actor,
-            fn_constructor_args=(config,),
+            fn_constructor_args=(replace(config, settings=settings),),
             batch_size=1,
             compute=pool,
-            num_cpus=threads,
-            num_gpus=int(config.settings.device != "cpu"),
+            num_cpus=settings.threads,
+            num_gpus=int(settings.device != "cpu"),
         )
     )
 

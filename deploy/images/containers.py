@@ -14,7 +14,7 @@ from pathlib import Path
 from typing import Any
 
 MODEL = "google-bert/bert-base-multilingual-cased"
-QUESTION, ANSWER = "日本の首都は東[MASK]です。", "京"
+QUESTION, ANSWER = "冬になると、山に[MASK]が降る。", "雪"
 CERTIFICATES = "/etc/ssl/certs/ca-certificates.crt"
 
 

@@ -59,4 +59,5 @@ pip install --constraint "$pins" "$@"
 rm "$pins"
 
 # A system library that the SDK lacks should stop the build, not the container.
+[ "$hardware" != inf2 ] || export NEURON_PLATFORM_TARGET_OVERRIDE=inf2 # The build host has no chip to ask.
 [ -z "$sdk" ] || python -c "import $(echo "${sdk%% *}" | tr - _)"

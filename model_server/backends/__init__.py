@@ -28,10 +28,7 @@ os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
 
 def load_backend(folder: Path, manifest: Manifest, settings: EngineSettings) -> tuple[Backend, str | None]:
     """The backend, and the reason if it is a fallback."""
-    if settings.device != "cpu" and manifest.target != "torchscript":
-        raise BundleError(
-            f"A bundle for {manifest.target} does not run on {settings.device}. Trace with '--target torchscript'."
-        )
+    check_device(manifest.target, settings.device)
     if settings.require_accelerator and settings.device == "cpu" and manifest.target not in NEURON_TARGETS:
         raise BundleError(
             f"ANAUME_REQUIRE_ACCELERATOR is set, but this {manifest.target} bundle would run on the CPU. "
@@ -44,6 +41,17 @@ def load_backend(folder: Path, manifest: Manifest, settings: EngineSettings) -> 
             raise
         log.error("Falling back to the CPU, which is much slower. %s", error)
         return _load("torchscript", folder, manifest, settings), str(error)
+
+
+def check_device(target: str, device: str) -> None:
+    """Raises unless this machine can run the target's bundles on the device."""
+    if device == "cpu":
+        return
+    if target != "torchscript":
+        raise BundleError(f"A bundle for {target} does not run on {device}. Trace with '--target torchscript'.")
+    with needs_extra("torchscript", f"Running on {device}"):
+        from model_server.backends.cuda import check_gpu
+    check_gpu(device)
 
 
 def import_backend(target: str, purpose: str) -> Callable[[Path, Manifest, EngineSettings], Backend]:

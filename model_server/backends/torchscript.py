@@ -11,7 +11,6 @@ import torch
 
 from anaume.bundle.files import POOLED_COLUMNS, TORCHSCRIPT_FILE
 from anaume.bundle.manifest import Manifest, Shape
-from anaume.errors import BundleError
 from anaume.settings import EngineSettings
 from model_server.backends.base import Batch, Floats, Scores
 from model_server.backends.rows import to_rows
@@ -34,11 +33,6 @@ class TorchScriptBackend:
         self.precision = manifest.precision if manifest.target == "torchscript" else "fp32"
         self.device = device = settings.device
         self._threads = settings.threads
-        if device != "cpu" and (torch.device(device).index or 0) >= torch.cuda.device_count():
-            raise BundleError(
-                f"The device is set to {device}, but torch {torch.__version__} sees "
-                f"{torch.cuda.device_count()} CUDA devices. Unset ANAUME_DEVICE to use the CPU."
-            )
         self._module = torch.jit.load(str(folder / TORCHSCRIPT_FILE), map_location=device)
 
     def run(self, batch: Batch) -> list[Scores]:

@@ -12,6 +12,7 @@ import tokenizers
 
 from anaume.bundle.files import LABELS_FILE, TOKENIZER_FILE
 from anaume.bundle.manifest import TokenizerSpec
+from anaume.errors import InvalidRequest
 from model_server.text.library import LibrarySplitter, space_mark
 from model_server.text.pieces import Piece
 from model_server.text.steps import StepSplitter
@@ -104,6 +105,16 @@ class Tokenizer:
         """The token as it stands in a text: without the marks for a word's start or continuation."""
         label = self.labels[token_id]
         return label.removeprefix(self.spec.continuation).strip(" ") or label.strip(" ")
+
+    def decode(self, ids: Sequence[int]) -> str:
+        """The tokens as one text, as `transformers` writes them."""
+        if max(ids, default=0) >= len(self.labels):
+            raise InvalidRequest(f"The vocabulary has no token {max(ids)}.")
+        if not self._steps and self._library.decoder:
+            return str(self._library.decode(ids, skip_special_tokens=False))
+        if self.space_mark:
+            return "".join(" " * self.starts_word(each) + self.written(each) for each in ids).strip(" ")
+        return " ".join(self.labels[each] for each in ids).replace(" ##", "")
 
     def marks_word_after(self, left: str) -> bool:
         """Whether a word gets the space mark after this character, or at a text's start if there is none."""

@@ -46,3 +46,9 @@ def test_a_key_setting_that_is_empty_stops_the_start(monkeypatch, kind, name, va
 def test_any_other_empty_setting_counts_as_unset(monkeypatch):
     monkeypatch.setenv("PORT", "")
     assert load_settings(GatewaySettings).port == 8080
+
+
+def test_the_addresses_that_kubernetes_gives_for_services_are_no_settings(monkeypatch):
+    for service in ("ANAUME", "ANAUME_METRICS", "ANAUME_MANAGEMENT"):
+        monkeypatch.setenv(f"{service}_PORT", "tcp://127.0.0.9:8082")
+    assert load_settings(GatewaySettings).ports == [8080]

@@ -49,7 +49,7 @@ def start(cache, capsys):
     """The manifest that a start gets, and the lines in which it speaks of its choice."""
 
     def run(source, device="cpu", begun=None, **options):
-        with servable(str(source), TraceOptions(**options), device, begun) as bundle:
+        with servable(str(source), TraceOptions(**options), device, begun, runs_here=False) as bundle:
             return read_manifest(bundle), choices_in(capsys.readouterr().err)
 
     return run
@@ -133,6 +133,27 @@ def test_a_gpu_gets_fp32_on_torchscript_and_no_job_that_began_in_int16(checkpoin
     assert (manifest.target, lines) == ("torchscript", ["Using fp32, because the device is cuda."])
     with pytest.raises(TraceError, match=r"began in int16.*ANAUME_DEVICE=cpu"):
         start(checkpoint("bert"), "cuda", TracedModel("", {}, "int16"))
+
+
+OLD_DRIVER = "The NVIDIA driver on your system is too old (found version 12040)."
+OLD_GPU = "CUDA error: no kernel image is available for execution on the device\nCompile with TORCH_USE_CUDA_DSA"
+
+
+@pytest.mark.parametrize(
+    ("cuda", "gpus", "fault", "cause"),
+    [
+        (None, 0, None, "sees 0 CUDA devices. This build has no CUDA"),
+        ("13.0", 1, OLD_DRIVER, r"too old .*driver 580 or later"),
+        ("13.0", 1, OLD_GPU, "no kernel image .* device. This build .* Turing"),
+        ("12.6", 1, OLD_DRIVER, r"12040\). Unset ANAUME_DEVICE"),
+    ],
+)
+def test_a_gpu_that_torch_cannot_use_is_refused_before_the_model_is_read(cache, monkeypatch, cuda, gpus, fault, cause):
+    monkeypatch.setattr("torch.version.cuda", cuda)
+    monkeypatch.setattr("torch.cuda.device_count", lambda: gpus)
+    monkeypatch.setattr("torch.ones", mock.Mock(side_effect=RuntimeError(fault)))
+    with pytest.raises(anaume.ServiceError, match=cause):
+        anaume.load("owner/absent", device="cuda")
 
 
 def test_every_cpu_stays_on_the_commit_that_0_2_0_cached(checkpoint, cache, start, move_to):

@@ -25,10 +25,29 @@ def test_the_page_loads_only_from_the_service_and_can_make_a_management_call(bun
         page.locator(".auth-container input").first.fill(ADMIN_KEY)
         page.get_by_role("button", name="Apply credentials").first.click()
         page.get_by_role("button", name="Close").first.click()
-        page.get_by_text("List every version").click()
+        page.get_by_text("List the versions").click()
         page.get_by_role("button", name="Try it out").click()
         page.get_by_role("button", name="Execute").click()
         expect(page.locator(".live-responses-table")).to_contain_text('"ipadic"', timeout=60_000)
         page.get_by_text("Load a version from the store").click()
         expect(page.locator("body")).to_contain_text("news:2", timeout=60_000)
         assert (elsewhere, page.locator(".errors-wrapper").count()) == ([], 0)
+
+
+@pytest.mark.skipif(not shutil.which("chromium"), reason="needs chromium on PATH")
+def test_behind_a_proxys_prefix_the_page_posts_under_that_prefix(service):
+    def strip_prefix(route):
+        before, prefix, path = route.request.url.partition("/team/anaume")
+        route.fulfill(response=route.fetch(url=before + path)) if prefix else route.abort()
+
+    with sync_playwright() as run:
+        page = run.chromium.launch(executable_path=shutil.which("chromium")).new_page()
+        page.set_default_timeout(60_000)
+        page.route("**/*", strip_prefix)
+        page.goto(f"{service.url}/team/anaume/docs")
+        page.get_by_text("Fill in blanks, score").click()
+        page.get_by_role("button", name="Try it out").click()
+        with page.expect_request(lambda request: request.method == "POST") as sent:
+            page.get_by_role("button", name="Execute").click()
+        assert sent.value.url == f"{service.url}/team/anaume/invocations"
+        expect(page.locator(".live-responses-table")).to_contain_text('"labels"', timeout=60_000)

@@ -84,7 +84,7 @@ async def test_a_failed_connection_is_retried_once(gateway, model, fault):
 async def test_ping_follows_the_model_server_and_the_root_does_not(gateway, model):
     model.get("/ping").mock(side_effect=[httpx.Response(200), httpx.Response(503), *[httpx.ConnectError] * 2])
     assert [(await gateway().get("/ping")).status_code for _ in range(3)] == [200, 503, 503]
-    assert (await gateway().get("/")).json() == {"Status": "Healthy"}
+    assert (await gateway().get("/")).json() == {"Status": "Healthy", "status": "alive"}
 
 
 async def test_a_silent_model_server_meets_the_deadline(gateway, model):

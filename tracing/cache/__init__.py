@@ -28,11 +28,13 @@ _ELSEWHERE = "ANAUME_HOME elsewhere"
 
 
 @contextmanager
-def servable(source: str, options: TraceOptions, device: str, begun: TracedModel | None = None) -> Iterator[Path]:
+def servable(
+    source: str, options: TraceOptions, device: str, begun: TracedModel | None = None, *, runs_here: bool = True
+) -> Iterator[Path]:
     """A bundle or a store as it is, or else the cached bundle, which no process removes until the block ends.
 
     `begun` is the model of a job that is being resumed. It goes before the commit that the cache is on, and before
-    the precision that is fastest here.
+    the precision that is fastest here. Unless the bundle `runs_here`, this machine need not have the device.
     """
     if not is_checkpoint(source):
         if options != TraceOptions():
@@ -42,6 +44,8 @@ def servable(source: str, options: TraceOptions, device: str, begun: TracedModel
     plan = make_plan(options, device, begun.precision if begun else None)
     if device != "cpu" and plan.target == "onnx" and plan.precision == "fp32":
         plan = replace(plan, target="torchscript")
+    if device != "cpu" and runs_here:
+        plan = replace(plan, device=device)
     home = path_of(os.getenv("ANAUME_HOME") or user_cache_dir("anaume")).absolute()
     with ExitStack() as held:
         try:

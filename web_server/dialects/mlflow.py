@@ -70,7 +70,7 @@ def translate(content: dict[str, Any]) -> Fills:
 
 
 def _shape(answers: list[dict[str, Any]]) -> object:
-    words = [[mask["candidates"][0]["token_str"] for mask in each["masks"]] for each in answers]
+    words = [[mask["candidates"][0]["token_str"].strip() for mask in each["masks"]] for each in answers]
     return {"predictions": words[0] if len(words) == 1 else [_word_or_words(each) for each in words]}
 
 
@@ -103,8 +103,12 @@ def _word_or_words(words: list[str]) -> str | list[str]:
 
 
 def _claims(content: dict[str, Any]) -> bool:
-    """With `inputs` and no `params`, the body is Hugging Face's."""
-    return any(key in content for key in _OWN_KEYS) or {"inputs", "params"} <= content.keys()
+    """Texts alone in `inputs` are Hugging Face's, though MLflow's client sends a list of texts in just that way."""
+    inputs = content.get("inputs")
+    is_table = isinstance(inputs, dict) or (isinstance(inputs, list) and isinstance(_first(inputs), dict | list))
+    return any(key in content for key in _OWN_KEYS) or (
+        "inputs" in content and ("params" in content or (is_table and "parameters" not in content))
+    )
 
 
 DIALECT = Dialect(

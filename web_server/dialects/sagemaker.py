@@ -9,7 +9,7 @@ from web_server.access import check_sees_every_model
 from web_server.admin import Admin, read_object
 from web_server.dialects.base import Dialect, Gateway
 
-# One request already fills the batches. The smallest payload keeps a request's time within a job's timeout.
+# One request already fills the batches. This is the smallest payload that SageMaker allows.
 _EXECUTION_PARAMETERS = {"MaxConcurrentTransforms": 1, "BatchStrategy": "MULTI_RECORD", "MaxPayloadInMB": 1}
 
 

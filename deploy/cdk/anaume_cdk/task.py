@@ -51,6 +51,9 @@ def task_definition(
         stop_timeout=Duration.seconds(_STOP_SECONDS),
         logging=logging,
     )
+    # Gunicorn's workers share files, and the rest of the gateway's file system is read-only.
+    task.add_volume(name="scratch")
+    gateway.add_mount_points(ecs.MountPoint(source_volume="scratch", container_path="/tmp", read_only=False))
     linux = _unprivileged(scope, "ModelLinux")
     model = task.add_container(
         "model",

@@ -32,6 +32,15 @@ def test_the_gateway_always_has_a_generated_key(service):
     assert service.one("SecretsManager::Secret")["GenerateSecretString"]["ExcludePunctuation"]
 
 
+def test_the_gateway_can_write_only_to_a_volume_that_its_image_declares(service):
+    gateway = service.container("gateway")
+    (mount,) = gateway["MountPoints"]
+    assert (gateway["ReadonlyRootFilesystem"], mount["ContainerPath"], mount["ReadOnly"]) == (True, "/tmp", False)
+    assert service.one("ECS::TaskDefinition")["Volumes"] == [{"Name": mount["SourceVolume"]}]
+    stage = (HOME.parents[1] / "Dockerfile").read_text().partition(" AS gateway\n")[2].partition("\nFROM ")[0]
+    assert 'VOLUME ["/tmp"]' in stage
+
+
 def test_only_the_gateway_reaches_the_model_server(service):
     model = service.container("model")
     assert pairs(model["Environment"])["HOST"] == "127.0.0.1"

@@ -40,6 +40,14 @@ def test_ids_equal_those_of_transformers(tokenizers, kind, text):
 
 
 @pytest.mark.parametrize("kind", KINDS | VARIANTS)
+def test_tokens_are_decoded_together_as_in_transformers(tokenizers, kind):
+    ours, theirs = tokenizers(kind)
+    for text in SENTENCES:
+        ids = [piece.id for piece in ours.split(text) if piece.id not in ours.spec.special_ids]
+        assert ours.decode(ids) == theirs.decode(ids)
+
+
+@pytest.mark.parametrize("kind", KINDS | VARIANTS)
 @given(text=texts)
 @example(text="\x0b\x01東北[MASK]\x7f大学")
 def test_offsets_are_ordered_and_point_at_each_token(tokenizers, kind, text):

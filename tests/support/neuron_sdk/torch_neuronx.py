@@ -1,7 +1,10 @@
 """A stand-in for torch-neuronx (Inf2)."""
 
+import os
+
 import stand_in
 
+_PLATFORM = os.getenv("NEURON_PLATFORM_TARGET_OVERRIDE")  # It must be set before the import.
 neuron_cores_context = stand_in.neuron_cores_context
 _ARGUMENTS = {
     "--target": {"inf2", "trn1", "trn1n", "trn2"},
@@ -25,4 +28,6 @@ def trace(
     stand_in.check_arguments(compiler_args or [], _ARGUMENTS)
     if cpu_backend and "--target" not in (compiler_args or []):
         raise ValueError("cpu_backend=True needs --target in compiler_args")
+    if cpu_backend and _PLATFORM != "inf2":
+        raise RuntimeError("If you want to compile on CPU, please supply compiler argument target")
     return stand_in.compile_graph(func, example_inputs)

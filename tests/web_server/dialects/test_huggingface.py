@@ -26,6 +26,14 @@ def test_the_hubs_own_client_gets_the_pipelines_answers(service, checkpoint):
         client.fill_mask("マスクがない")
 
 
+def test_one_url_fills_and_reports_and_still_needs_its_key(bundle):
+    with both_tiers(bundle("ipadic"), ANAUME_API_KEYS="key") as service:
+        client = InferenceClient(service.url, provider="hf-inference", token="key")
+        assert (len(client.fill_mask(ONE)), client.health_check()) == (5, True)
+        assert client.get_endpoint_info()["available"] == ["ipadic:1"]
+        assert (service.status("/"), service.client.post("/", json={"inputs": ONE}).status_code) == (200, 401)
+
+
 @pytest.mark.parametrize("inputs", [ONE, TWO, [ONE], [TWO], [ONE, ONE], [ONE, TWO]])
 @pytest.mark.parametrize("parameters", [{}, {"top_k": 1}, {"targets": "森"}])
 def test_the_nesting_is_the_pipelines(service, checkpoint, inputs, parameters):

@@ -8,10 +8,13 @@ import numpy as np
 import pytest
 import tritonclient.http as triton
 
+from tests.support.checkpoints import SENTENCES
 from tests.support.forks import both_tiers
+from tests.support.reference import expected, pipeline
 from tests.support.stores import make_store
 
 TEXTS = ["雨が[MASK]", "[MASK]が海"]
+PINNED = '[keys.old]\nkey = "another-key-of-some-length"\nmodels = ["ja:1"]\n'
 INFER = "/v2/models/ipadic/infer"
 
 
@@ -64,7 +67,7 @@ def test_targets_parameters_and_chosen_outputs(client, service):
 
 def test_health_and_metadata_respect_keys(bundle, tmp_path):
     store = make_store(tmp_path / "store", dict.fromkeys(["ja/1", "ja/2", "other/1"], bundle("bert")))
-    (tmp_path / "keys.toml").write_text('[keys.app]\nkey = "a-key-of-some-length"\nmodels = ["ja"]\n')
+    (tmp_path / "keys.toml").write_text('[keys.app]\nkey = "a-key-of-some-length"\nmodels = ["ja"]\n' + PINNED)
     key = {"headers": {"x-api-key": "a-key-of-some-length"}}
     with (
         both_tiers(store, ANAUME_KEYS_FILE=str(tmp_path / "keys.toml")) as service,
@@ -85,13 +88,35 @@ def test_health_and_metadata_respect_keys(bundle, tmp_path):
         )
         assert service.client.get("/v1/models", **key).json() == {"models": ["ja"]}
         assert service.client.get("/v1/models/ja", **key).json() == {"name": "ja", "ready": True}
+        assert service.client.get("/").json()["status"] == "alive"
+        service.client.headers["x-api-key"] = "another-key-of-some-length"
+        assert service.client.get("/v1/models").json() == {"models": ["ja:1"]}
+        for name, status in {"ja": 404, "ja:1": 200, "ja:2": 404}.items():
+            predicted = service.client.post(f"/v1/models/{name}:predict", json={"instances": TEXTS})
+            ready = [service.status(route) for route in (f"/v1/models/{name}", f"/v2/models/{name}/ready")]
+            assert [predicted.status_code, *ready] == [status] * 3
+
+
+@pytest.mark.parametrize("kind", ["bert", "roberta"])
+def test_a_texts_blanks_are_decoded_together_as_in_kserve(bundle, checkpoint, kind):
+    texts = [f"{text[:place]}[MASK][MASK]{text[place:]} [MASK]" for text in SENTENCES[:6] for place in (0, 3, 7)]
+    best = [[mask[0] for mask in expected(checkpoint(kind), text)] for text in texts]
+    theirs = [pipeline(checkpoint(kind)).tokenizer.decode([each["token"] for each in row]) for row in best]
+    assert theirs != [" ".join(each["token_str"] for each in row) for row in best]
+    with both_tiers(bundle(kind)) as service:
+        assert (
+            service.client.post(f"/v1/models/{kind}:predict", json={"instances": texts}).json()["predictions"] == theirs
+        )
 
 
 def test_predict_answers_each_texts_best_word(service):
-    texts = [*TEXTS, "[MASK]と[MASK]"]
+    texts = TEXTS
     native = service.client.post("/invocations", json=[{"text": text} for text in texts]).json()
-    best = [" ".join(mask["candidates"][0]["token_str"] for mask in answer["masks"]) for answer in native]
-    assert service.client.post("/v1/models/ipadic:predict", json={"instances": texts}).json() == {"predictions": best}
+    best = [answer["labels"][0] for answer in native]
+    for sent in (texts, [{"data": texts[0]}, {"body": texts[1]}]):
+        assert service.client.post("/v1/models/ipadic:predict", json={"instances": sent}).json() == {
+            "predictions": best
+        }
     for sent in (texts, []):
         assert service.client.post("/v1/models/other:predict", json={"instances": sent}).status_code == 404
     assert service.client.post("/v1/models/ipadic:predict", json=texts).status_code == 400

@@ -1,5 +1,9 @@
+import numpy as np
+import pandas as pd
 import pytest
+from mlflow.pyfunc.scoring_server.client import ScoringServerClient
 
+from tests.support.forks import both_tiers
 from tests.support.reference import expected
 
 ONE, OTHER = "日本の首都は[MASK]です。", "森に, [MASK]へ出かける"
@@ -37,6 +41,22 @@ def test_each_form_gives_the_best_words(service, words, route, body):
 )
 def test_its_own_route_takes_the_forms_that_are_ambiguous_elsewhere(service, words, options):
     assert service.client.post(ROUTE, **options).json() == {"predictions": words}
+
+
+def test_mlflows_own_client(service, words):
+    client, texts = ScoringServerClient("127.0.0.1", service.port), [ONE, OTHER]
+    client.ping()
+    assert client.invoke(texts, params={})["predictions"] == words
+    for table in (pd.DataFrame({"text": texts}), {"text": np.array(texts)}, np.array(texts)[:, None]):
+        assert client.invoke(table)["predictions"] == words
+
+
+def test_words_lose_their_spaces_as_in_mlflow(bundle):
+    with both_tiers(bundle("roberta")) as service:
+        labels = service.client.post("/invocations", json={"text": "a [MASK]", "top_k": 100}).json()["labels"]
+        spaced = next(label for label in labels if label.startswith(" ") and label.strip().isalpha())
+        body = {"inputs": "a [MASK]", "params": {"targets": spaced}}
+        assert service.client.post("/invocations", json=body).json() == {"predictions": [spaced.strip()]}
 
 
 def test_targets_narrow_the_best_word(service):

@@ -45,6 +45,8 @@ def assert_refused(response, status, kind, cause=""):
         ["-T", "notepad.txt"],
         ["-F", "data=@text.txt"],
         ["-F", "note=x", "-F", "data=@request.json;type=application/json"],
+        ["-F", "body=@text.txt"],
+        ["--data-urlencode", f"body={TEXT}"],
         ["--form-string", f"data={TEXT}"],
         ["--data-urlencode", f"data={TEXT}"],
         ["-d", "req-id=1", "--data-urlencode", f"data={REQUEST}"],
@@ -123,19 +125,21 @@ def test_each_port_has_only_its_own_routes(torchserve):
 
 
 def test_metrics_go_by_torchserves_names(torchserve):
-    def scrape(name):
+    def scrape(name, version='"default"'):
         lines = httpx.get(torchserve.metrics_url, params={"name[]": name}, trust_env=False).text.splitlines()
         samples = dict(line.rsplit(" ", 1) for line in lines if not line.startswith("#"))
         assert all(sample.startswith(name + "{") for sample in samples)
-        return sum(float(value) for sample, value in samples.items() if '"1.0"' not in sample)
+        return sum(float(value) for sample, value in samples.items() if version in sample or "model_" not in sample)
 
     names = ["ts_inference_requests_total", "Requests4XX", "ts_inference_latency_microseconds"]
     before = [scrape(name) for name in names]
+    named = scrape(names[0], '"2.0"')
+    torchserve.client.post("/predictions/fill/2.0", content=TEXT)
     for text in (TEXT, TEXT, TEXT, "no mask"):
         torchserve.client.post("/predictions/fill", content=text)
     torchserve.client.post("/invocations", json={"task": "score", "text": "The end."})
     requests, refused, microseconds = (scrape(name) - earlier for name, earlier in zip(names, before, strict=True))
-    assert (requests, refused) == (4, 1)
+    assert (requests, refused, scrape(names[0], '"2.0"') - named) == (4, 1, 1)
     assert microseconds > 3
 
 

@@ -14,7 +14,7 @@ from anaume.logs import request_id
 from web_server.dialects.base import Dialect, Gateway
 from web_server.dialects.huggingface import error_response
 from web_server.dialects.kserve.tensors import Output, read_message, write_message
-from web_server.proxy import Exchange, Fills
+from web_server.proxy import Exchange, Fills, checked, encode_json
 
 # KServe's own fill-mask server has the first of these alone.
 _OUTPUTS = {"output-0": ("BYTES", [-1]), "labels": ("BYTES", [-1, -1]), "scores": ("FP32", [-1, -1])}
@@ -35,13 +35,12 @@ _LIVE, _READY = "/v2/health/live", "/v2/health/ready"
 
 def add_routes(app: FastAPI, gateway: Gateway) -> None:
     async def versions(request: Request) -> list[str]:
-        """All the versions of the model that the URL names."""
-        name, version = request.path_params["name"], request.path_params.get("version")
-        ids = [each.rpartition(":") for each in (await gateway.info()).available]
-        found = [each for listed, _, each in ids if listed == name]
-        if not found or version not in (None, *found):
-            raise UnknownModel(f"There is no model {_model(request)[:200]!r}.")
-        return found
+        """All the versions of the model that the URL names. It raises if an inference at that URL would find none."""
+        asked, info = _model(request), await gateway.info()
+        if asked not in (*info.available, *map(_name, info.defaults)):
+            raise UnknownModel(f"There is no model {asked[:200]!r}.")
+        name = _name(asked) if asked in info.available else asked
+        return [each.rpartition(":")[2] for each in info.available if _name(each) == name]
 
     async def server(_: Request) -> Response:
         return json_response({"name": "anaume", "version": anaume.__version__, "extensions": ["binary_tensor_data"]})
@@ -66,9 +65,10 @@ def add_routes(app: FastAPI, gateway: Gateway) -> None:
         )
 
     async def names(_: Request) -> Response:
-        return json_response(
-            {"models": [*dict.fromkeys(each.rpartition(":")[0] for each in (await gateway.info()).available)]}
-        )
+        """A key that may not use a model's default version has to name its own."""
+        info = await gateway.info()
+        plain = [*map(_name, info.defaults)]
+        return json_response({"models": plain + [each for each in info.available if _name(each) not in plain]})
 
     async def infer(request: Request) -> Response:
         return await gateway.proxy.handle(request, _infer, _model(request))
@@ -90,6 +90,10 @@ def _model(request: Request) -> str:
     return ":".join(request.path_params.values())
 
 
+def _name(model: str) -> str:
+    return model.rpartition(":")[0]
+
+
 async def _infer(exchange: Exchange) -> Response:
     message, inputs = read_message(exchange)
     options = _options(message.parameters)
@@ -107,7 +111,7 @@ async def _infer(exchange: Exchange) -> Response:
     shape = [len(rows), max(map(len, rows), default=0)]
     cells = [each for row in rows for each in row + [{"token_str": "", "score": 0.0}] * (shape[1] - len(row))]
     outputs = {
-        "output-0": Output("BYTES", shape[:1], [*map(_best, answers)]),
+        "output-0": Output("BYTES", shape[:1], await _best(exchange, answers)),
         "labels": Output("BYTES", shape, [each["token_str"] for each in cells]),
         "scores": Output("FP32", shape, [each["score"] for each in cells]),
     }
@@ -119,10 +123,12 @@ async def _infer(exchange: Exchange) -> Response:
 async def _predict(exchange: Exchange) -> Response:
     content = decode_json(exchange.body, exchange.headers)
     texts = content.get("instances", content.get("inputs")) if isinstance(content, dict) else None
+    if isinstance(texts, list):  # TorchServe's envelope for KServe wraps each text.
+        texts = [each.get("data") or each.get("body") if isinstance(each, dict) else each for each in texts]
     if not isinstance(texts, list) or not all(isinstance(text, str) for text in texts):
         raise InvalidRequest('The body must list its texts, as in {"instances": ["空は[MASK]。"]}.')
     answers = await exchange.fill(Fills(texts, {"top_k": 1} | _options(content.get("parameters")), as_pipeline=False))
-    return exchange.respond({"predictions": [*map(_best, answers)]})
+    return exchange.respond({"predictions": await _best(exchange, answers)})
 
 
 def _options(parameters: object) -> dict[str, Any]:
@@ -133,10 +139,14 @@ def _options(parameters: object) -> dict[str, Any]:
     return {name: parameters[name] for name in _OPTIONS if name in parameters}
 
 
-def _best(answer: dict[str, Any]) -> str:
-    """Each blank's best word, with spaces between them."""
-    words = [each["token_str"] for mask in answer["masks"] for each in mask["candidates"][:1]]
-    return " ".join([*words[:1], *map(str.strip, words[1:])])
+async def _best(exchange: Exchange, answers: list[dict[str, Any]]) -> list[str]:
+    """For each text, its blanks' best tokens decoded together, as in KServe. Targets and whole words get spaces."""
+    best = [[each for mask in answer["masks"] for each in mask["candidates"][:1]] for answer in answers]
+    if any(len(row) > 1 and not row[0].get("tokens") for row in best):
+        body = encode_json({"model": answers[0]["model"], "tokens": [[each["token"] for each in row] for row in best]})
+        return list(checked(await exchange.send("decode", body, {})).json())
+    words = [[each["token_str"] for each in row] for row in best]
+    return [" ".join([*row[:1], *map(str.strip, row[1:])]) for row in words]
 
 
 DIALECT = Dialect(add_routes, open_paths=(_LIVE, _READY), error_response=error_response, error_prefixes=("/v1/", "/v2"))

@@ -95,10 +95,10 @@ def _multipart_data(exchange: Exchange) -> bytes:
 
 
 def _data(fields: Sequence[tuple[bytes | None, bytes]]) -> bytes:
-    values = [value for name, value in fields if name == b"data"]
+    values = [value for name, value in fields if name in (b"data", b"body")]
     if len(values) != 1:
         raise UnreadableBody(
-            "The form must have one field named 'data', holding a text or JSON. Send a bare text as text/plain."
+            "The form must have one field named 'data' or 'body', with a text or JSON. Send a bare text as text/plain."
         )
     return values[0]
 

@@ -44,7 +44,8 @@ def _translate(families: list[Metric]) -> Iterator[Metric]:
         yield (metric := Metric(theirs, f"From {ours}.", "untyped"))
         totals = defaultdict[tuple[str, str], float](float)  # Over the tasks, which TorchServe has no label for.
         for sample in (sample for sample in samples if sample.name == ours):
-            totals[sample.labels["model"], sample.labels["version"]] += sample.value
+            version = "default" if sample.labels.get("by_default") == "true" else sample.labels["version"]
+            totals[sample.labels["model"], version] += sample.value
         for (name, version), total in totals.items():
             metric.add_sample(theirs, {"model_name": name, "model_version": version, "hostname": host}, total * scale)
     by_class: Counter[str] = Counter()
