@@ -33,7 +33,7 @@ def print_report(report: Report) -> None:
     for paragraph in filter(None, [describe_bad(report.bad), *refusals]):
         console.print(f"\n{paragraph}")
     for model in others:
-        if model.differences[report.main].verdict:
+        if model.not_judged or model.differences[report.main].verdict:
             console.print(f"\n{verdict(report, model)}", style="bold")
 
 
@@ -47,14 +47,16 @@ def print_columns(columns: Mapping[str, Mapping[str, Figure]]) -> None:
 
 def verdict(report: Report, model: ModelReport) -> str:
     baseline = report.models[0]
-    name = next(iter(report.worse_in(model)), report.main)
+    if not (worse := report.worse_in(model)) and model.not_judged:
+        return f"{model.model} cannot be judged against the baseline, {baseline.model}. {model.not_judged}"
+    name = worse[0] if worse else report.main
     before, after = baseline.figures[name], model.figures[name]
     found = model.differences[name].verdict
     words = "not clearly better or worse" if found == "unclear" else found
     return (
         f"{model.model} is {words} than the baseline, {baseline.model}. "
-        f"{before.title}: {_value(after)}, against {_value(before)}. {model.caveat or ''}"
-    ).rstrip()
+        f"{before.title}: {_value(after)}, against {_value(before)}."
+    )
 
 
 def _console() -> Console:
@@ -75,7 +77,9 @@ def _side_by_side(report: Report) -> Table:
         if _is_telling(report, name):
             cells = [Text(figure.title, "bold" if name == report.main else ""), Text(_value(figure))]
             for model in others:
-                cells += [Text(_value(model.figures[name])), _difference(figure, model.differences.get(name))]
+                absent = Text("not comparable" if name == report.main else "")
+                found = model.differences.get(name)
+                cells += [Text(_value(model.figures[name])), _difference(figure, found) if found else absent]
             table.add_row(*cells)
     return table
 
@@ -120,9 +124,7 @@ def _table(first: str, *titles: str) -> Table:
     return table
 
 
-def _difference(figure: Figure, found: Difference | None) -> Text:
-    if found is None:
-        return Text()
+def _difference(figure: Figure, found: Difference) -> Text:
     difference, low, high = (_number(figure, each, "+") for each in (found.difference, found.low, found.high))
     style = _STYLES.get(found.verdict or "", "")
     return Text(f"{found.verdict} " * bool(style) + f"{difference} ({low} to {high})", style)

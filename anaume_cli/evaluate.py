@@ -32,7 +32,10 @@ def evaluate(
     as_json: Annotated[bool, typer.Option("--json", help="Print the figures as JSON.")] = False,
     fail_if_worse: Annotated[
         bool,
-        typer.Option("--fail-if-worse", help=f"Exit with {EXIT_WORSE} if a model is clearly worse than the first."),
+        typer.Option(
+            "--fail-if-worse",
+            help=f"Exit with {EXIT_WORSE} if a model is clearly worse than the first, or 1 if the data cannot tell.",
+        ),
     ] = False,
     *,
     options: Options,
@@ -55,6 +58,7 @@ def evaluate(
         print(json.dumps(report.as_json(), ensure_ascii=False))
     else:
         print_report(report)
-    if fail_if_worse and (worse := [each for each in report.models if report.worse_in(each)]):
-        print(*(f"Error: {verdict(report, each)}" for each in worse), sep="\n", file=sys.stderr)
-        raise typer.Exit(EXIT_WORSE)
+    # A model that could not have failed the check must not pass it.
+    if fail_if_worse and (failed := [each for each in report.models if report.worse_in(each) or each.not_judged]):
+        print(*(f"Error: {verdict(report, each)}" for each in failed), sep="\n", file=sys.stderr)
+        raise typer.Exit(EXIT_WORSE if any(map(report.worse_in, failed)) else 1)

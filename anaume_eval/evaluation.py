@@ -16,7 +16,7 @@ from anaume_batch.models import is_store
 from anaume_batch.options import Options
 from anaume_batch.progress import Progress
 from anaume_eval.examples import BadRecord, Example, describe_bad, read_examples
-from anaume_eval.figures import Figure, Ratio, compare
+from anaume_eval.figures import Figure, Ratio, can_show_loss, compare
 from anaume_eval.judges import JUDGES
 from anaume_eval.judges.base import Judge
 from anaume_eval.report import Contrast, ModelReport, Report
@@ -87,14 +87,19 @@ def _report(
         for name, figure in model.figures.items():
             if isinstance(figure, Ratio) and (found := compare(cast(Ratio, models[0].figures[name]), figure)):
                 model.differences[name] = found
-        baseline, other = (cast(Ratio, each.figures[judge.main]).terms[:, 0] for each in (models[0], model))
-        gaps = abs(other - baseline)
+        baseline, other = (cast(Ratio, each.figures[judge.main]) for each in (models[0], model))
+        if why_not := judge.why_not_comparable(tallies[0], own):
+            del model.differences[judge.main]
+            model.not_judged = why_not
+        elif model.differences[judge.main].verdict == "unclear" and not can_show_loss(baseline):
+            few = "records that the baseline gets right" if baseline.better == "higher" else "records"
+            model.not_judged = f"There are too few {few} to show a loss of any size. Use more records."
+        gaps = abs(other.terms[:, 0] - baseline.terms[:, 0])
         model.contrasts = [
             Contrast(examples[shared[index]], tallies[0][index].output, own[index].output)
             for index in np.argsort(-gaps, kind="stable")[:_CONTRASTS]
             if gaps[index]
         ]
-        model.caveat = judge.caveat(tallies[0], own)
     return Report(task, len(shared), bad + refusals(runs[0], ~by_any), judge.main, models)
 
 

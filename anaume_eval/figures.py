@@ -76,6 +76,14 @@ def compare(baseline: Ratio, other: Ratio) -> Difference | None:
     return Difference(other.value - baseline.value, low, high, verdict)
 
 
+def can_show_loss(baseline: Ratio) -> bool:
+    """Whether there are enough records for a model that gets everything wrong to be called worse."""
+    if baseline.better != "higher":
+        return len(baseline.terms) >= _FEWEST_DIFFERING
+    found = compare(baseline, Ratio("", baseline.terms * [0, 1], "higher"))
+    return found is not None and found.verdict == "worse"
+
+
 def _tail(records: int) -> float:
     """The part of the draws to cut from each end, for a 95% interval.
 

@@ -30,9 +30,10 @@ class ModelReport:
     refused: list[BadRecord]
     """The records that it refused and another model answered."""
     differences: dict[str, Difference] = field(default_factory=dict)
-    """From the baseline, by the figure's name."""
+    """From the baseline, by the figure's name. A figure that is not comparable has none."""
     contrasts: list[Contrast] = field(default_factory=list)
-    caveat: str | None = None
+    not_judged: str | None = None
+    """Why the main figure could not show it to be worse, however bad it was."""
 
 
 @dataclass(frozen=True)
@@ -67,9 +68,9 @@ class Report:
             content["thresholds"] = [{"threshold": at, **_values(each)} for at, each in model.thresholds.items()]
         if model is not self.models[0]:
             content |= {
-                "worse": bool(self.worse_in(model)),
+                "worse": bool(self.worse_in(model)) or (None if model.not_judged else False),
                 "differences": {name: asdict(each) for name, each in model.differences.items()},
-                "caveat": model.caveat,
+                "not_judged": model.not_judged,
                 "most_different": [
                     {"place": each.example.place, "texts": each.texts, "answer": each.example.answer or None}
                     | {"baseline": each.baseline, "output": each.output}

@@ -44,6 +44,6 @@ class Judge(ABC, Generic[T]):
     @abstractmethod
     def findings(self, tallies: Sequence[T]) -> Findings: ...
 
-    def caveat(self, baseline: Sequence[T], other: Sequence[T]) -> str | None:
-        """Why these two models' figures must be compared with care."""
+    def why_not_comparable(self, baseline: Sequence[T], other: Sequence[T]) -> str | None:
+        """If the two models' main figures do not measure the same thing."""
         return None

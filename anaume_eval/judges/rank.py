@@ -38,8 +38,12 @@ class RankJudge(Judge[Ranked]):
         scores = np.array([each.total for each in sorted(answer.ranking, key=lambda each: each.index)])
         priors = np.array(request.priors or np.zeros(len(scores)))
         errors = np.array([count_errors(text, truth) for text in request.texts], np.float64)
-        # Of equal totals, argmax takes the earliest, as the task does.
-        first, firsts = np.argmax(priors + request.weight * scores), np.argmax(priors + np.outer(_WEIGHTS, scores), 1)
+        weights = np.append(_WEIGHTS, request.weight)[:, None]
+        totals = priors + weights * scores
+        # Of texts that the model cannot tell apart, the worst counts. Otherwise a model that reads none of the
+        # characters would be perfect on a file whose answers come first. Without the model, the earliest counts.
+        tied = totals == totals.max(axis=1, keepdims=True)
+        *firsts, first = np.argmax(tied * (1 + errors * (weights != 0)), axis=1)
         return Ranked(
             request.texts[first], len(truth), errors[first], errors.min(), errors[firsts], bool(request.priors)
         )

@@ -42,10 +42,11 @@ class ScoreJudge(Judge[Scored]):
             }
         )
 
-    def caveat(self, baseline: Sequence[Scored], other: Sequence[Scored]) -> str | None:
-        if all(one.split == two.split for one, two in zip(baseline, other, strict=True)):
+    def why_not_comparable(self, baseline: Sequence[Scored], other: Sequence[Scored]) -> str | None:
+        """Dividing by characters is not enough: each token is guessed from all the rest, even of its own word."""
+        if not (count := sum(one.split != two.split for one, two in zip(baseline, other, strict=True))):
             return None
         return (
-            "It splits text otherwise than the baseline. Smaller tokens are easier to guess from their neighbours, so "
-            "even per character the perplexities are only roughly comparable. Choose by --task rank or fill."
+            f"They split {count:,} of the {len(other):,} texts into different tokens, and smaller tokens are easier to "
+            "guess, so their perplexities are not comparable. Use --task rank or fill."
         )

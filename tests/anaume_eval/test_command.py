@@ -100,14 +100,34 @@ def test_perplexity_is_per_character_and_charges_unknown_ones(evaluate, bundle):
         assert model["perplexity"] == pytest.approx(math.exp(surprise / len("".join(texts))), rel=1e-4)
         assert model["tokens_read"] == sum(len(each["tokens"]) * (len(each["tokens"]) + 2) for each in answers)
         assert model["unknown_characters"] >= 3 / len("".join(texts))
-    assert "roughly comparable" in report["models"][1]["caveat"]
-    assert len(report["models"][1]["most_different"]) == 5
+    other = report["models"][1]
+    assert (other["worse"], "perplexity" in other["differences"], len(other["most_different"])) == (None, False, 5)
+    assert "not comparable" in other["not_judged"]
+
+
+@pytest.mark.parametrize("models", [("bert", "xlm-roberta"), ("xlm-roberta", "bert")])
+def test_perplexities_of_different_tokens_neither_pass_nor_fail_a_model(evaluate, models):
+    output = evaluate([{"text": text} for text in TEXTS], "--task", "score", "--fail-if-worse", models=models, code=1)
+    (row,) = (line for line in output.splitlines() if line.startswith("Perplexity"))
+    assert row.endswith("not comparable")
+    assert "cannot be judged against the baseline" in output.partition("Error:")[2]
+    assert " than the baseline" not in output
+
+
+def test_data_that_could_not_fail_any_model_does_not_pass_one(evaluate, bundle):
+    flags, twice = ["--fail-if-worse"], ("bert", "bert")
+    few = [{"text": text} for text in TEXTS[:5]]
+    assert "too few records to show" in evaluate(few, "--task", "score", *flags, models=twice, code=1)
+    ((best,),) = labels_of(bundle("bert"), ["雨が[MASK]"])
+    right, wrong = ({"text": "雨が[MASK]", "answer": answer} for answer in (best[0], "無い語"))
+    assert "that the baseline gets right" in evaluate([right] * 4 + [wrong] * 30, *flags, models=twice, code=1)
+    assert "not clearly better or worse" in evaluate([right] * 8 + [wrong] * 30, *flags, models=twice)
 
 
 def test_a_model_is_not_worse_than_itself_and_repeats_are_read_again(evaluate):
     records, flags = [{"text": text} for text in TEXTS], ("--task", "score", "--json")
     once = evaluate(records, *flags, "--fail-if-worse", models=("bert", "bert"))["models"][1]
-    assert (once["worse"], once["caveat"]) == (False, None)
+    assert (once["worse"], once["not_judged"]) == (False, None)
     assert evaluate(records * 2, *flags)["models"][0]["tokens_read"] == 2 * once["tokens_read"]
     assert evaluate(records, *flags, "--sample", 7)["records"] == 7
 
@@ -147,6 +167,13 @@ def test_rank_gives_what_the_task_would_at_each_weight(evaluate, bundle):
     assert (model["top_1_priors"], model["error_rate_priors"]) == figures(firsts(0))
     assert model["top_1_best_possible"] == 39 / 40 == figures(firsts(model["best_weight"]))[0]
     assert max(model["top_1"], model["top_1_priors"]) < model["top_1_tuned"]
+
+
+@pytest.mark.parametrize("order", [1, -1])
+def test_texts_that_the_model_cannot_tell_apart_earn_it_nothing_in_either_order(evaluate, order):
+    records = [{"texts": ["雨が𠮷", "雨が𩸽"][::order], "priors": [0, 0], "answer": "雨が𠮷"}] * 2
+    (model,) = evaluate(records, "--task", "rank", "--json")["models"]
+    assert (model["top_1"], model["error_rate"], model["top_1_priors"]) == (0, 1 / 3, order == 1)
 
 
 def test_a_weight_that_suits_only_one_record_is_not_tried_on_it(evaluate, bundle):
