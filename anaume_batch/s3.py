@@ -7,6 +7,8 @@ from typing import Any, BinaryIO
 
 from anaume.extras import needs_extra
 
+_ON_DENIAL = "A job needs s3:ListBucket as well as access to its files; without it, S3 denies even a missing key"
+
 
 @contextmanager
 def filesystem() -> Iterator[Any]:
@@ -19,6 +21,10 @@ def filesystem() -> Iterator[Any]:
         yield s3fs.S3FileSystem(use_listings_cache=False)
     except FileNotFoundError:
         raise FileNotFoundError(errno.ENOENT, "No such bucket or key") from None
+    except PermissionError as error:
+        if not isinstance(error.__cause__, ClientError):  # From a local file, or from a block inside this one.
+            raise
+        raise PermissionError(errno.EACCES, f"{str(error).rstrip('.')}. {_ON_DENIAL}") from None
     except (BotoCoreError, ClientError, TransferError) as error:
         raise OSError(str(error)) from None
 

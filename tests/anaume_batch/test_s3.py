@@ -3,8 +3,13 @@
 import gzip
 import json
 import os
+import re
 import sys
+import threading
 import uuid
+from fnmatch import fnmatchcase
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from pathlib import Path
 from types import SimpleNamespace
 
 import boto3
@@ -91,3 +96,46 @@ def test_failures_of_s3_are_named(batch, s3, monkeypatch):
     monkeypatch.delenv("AWS_ACCESS_KEY_ID")
     monkeypatch.delenv("AWS_SECRET_ACCESS_KEY")
     assert "Unable to locate credentials" in batch(f"{s3.url}/in", "-", code=1).stderr
+
+
+def test_the_manuals_policy_allows_all_that_a_job_asks_of_s3(batch, s3, server):
+    manual = "".join(page.read_text() for page in (Path(__file__).parents[2] / "docs").glob("*.md"))
+    policy = json.loads(re.search(r'```json\n([^`]*"s3:ListBucket"[^`]*)```', manual)[1])
+    s3.put("in/a.txt", b"[MASK]\n")
+    before = len(server.output)
+    batch(f"{s3.url}/in/", f"{s3.url}/out/answers.jsonl")
+    actions = {
+        "HEAD": "GetObject",
+        "GET": "GetObject",
+        "PUT": "PutObject",
+        "POST": "PutObject",
+        "DELETE": "DeleteObject",
+    }
+    calls = re.findall(r"(HEAD|GET|PUT|POST|DELETE) /\w+(/[^? ]+)?", server.output[before:])
+    asked = {("s3:" + (actions[method] if key else "ListBucket"), f"arn:aws:s3:::bucket{key}") for method, key in calls}
+    allowed = [
+        (action, resource)
+        for each in policy["Statement"]
+        for action in listed(each["Action"])
+        for resource in listed(each["Resource"])
+    ]
+    assert [call for call in asked if not any(all(map(fnmatchcase, call, rule)) for rule in allowed)] == []
+    # Only a failure in the middle of a large upload needs the last one.
+    assert {action for action, _ in allowed} - {action for action, _ in asked} == {"s3:AbortMultipartUpload"}
+
+
+def listed(value):
+    return value if isinstance(value, list) else [value]
+
+
+def test_a_denial_names_the_permission_that_is_easy_to_miss(batch, s3, monkeypatch):
+    class Deny(BaseHTTPRequestHandler):
+        def do_HEAD(self):
+            self.send_error(403)
+
+    with ThreadingHTTPServer(("127.0.0.1", 0), Deny) as denying:
+        threading.Thread(target=denying.serve_forever, daemon=True).start()
+        monkeypatch.setenv("AWS_ENDPOINT_URL", f"http://127.0.0.1:{denying.server_port}")
+        error = batch("-", "s3://bucket/out/a.csv", input="[MASK]", code=1).stderr
+        denying.shutdown()
+    assert error.count("s3:ListBucket") == 1

@@ -4,6 +4,7 @@ import json
 import os
 import re
 import secrets
+import shutil
 import signal
 import subprocess
 import sys
@@ -99,3 +100,11 @@ def test_an_address_with_no_cluster_is_refused_at_once(batch):
     assert (
         "No Ray cluster answers" in batch("-", "-", "--ray", f"127.0.0.1:{free_port()}", input="[MASK]", code=1).stderr
     )
+
+
+@pytest.mark.large
+@pytest.mark.skipif(shutil.which("nvidia-smi") is not None, reason="needs a machine without a GPU")
+def test_an_actor_asks_for_its_own_gpu_whatever_the_devices_number(anaume, cluster, bundle):
+    arguments = "batch", "-", "-", "--model", bundle("bert", "torchscript"), *cluster.flag
+    result = anaume(*arguments, input="[MASK]", env=cluster.env | {"ANAUME_DEVICE": "cuda:1"}, forked=False)
+    assert "On the Ray node 127.0.0.1: The device is set to cuda, but torch" in result.stderr
