@@ -3,6 +3,7 @@
 export const byId = (id) => document.getElementById(id);
 
 const drawnFrom = new WeakMap();
+let lastClicked;
 
 export function element(tag, properties, ...children) {
   const made = Object.assign(document.createElement(tag), properties);
@@ -10,10 +11,13 @@ export function element(tag, properties, ...children) {
   return made;
 }
 
-// The second click of a double click is dropped, or it would undo the first.
+// The second click of a double click is dropped, or it would undo the first. A phone also counts two quick taps on
+// neighbouring buttons as a double tap, so it must be the same button.
 export function button(properties, action, ...children) {
   const onclick = (event) => {
-    if (event.detail < 2 && !event.currentTarget.closest(".stale")) action();
+    const isRepeat = event.detail > 1 && event.currentTarget === lastClicked;
+    lastClicked = event.currentTarget;
+    if (!isRepeat && !lastClicked.closest(".stale")) action();
   };
   return element("button", { type: "button", onclick, ...properties }, ...children);
 }

@@ -7,8 +7,8 @@ let last = null;
 
 const topOf = (node) => node.getBoundingClientRect().top;
 
-function isStray({ clientX, clientY }) {
-  if (!last || performance.now() - last.time > DOUBLE_MS) return false;
+function isStray({ detail, clientX, clientY }) {
+  if (!last || (detail < 2 && performance.now() - last.time > DOUBLE_MS)) return false;
   return Math.hypot(clientX - last.clientX, clientY - last.clientY) < NEAR_PIXELS && topOf(last.target) !== last.top;
 }
 

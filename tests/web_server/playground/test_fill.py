@@ -58,7 +58,9 @@ def test_stale_tokens_and_candidates_do_nothing_and_a_double_click_fills_one_bla
     # The second click comes after the next answer has put another blank's candidate in the same place.
     ui.labels.first.click()
     expect(ui.labels).to_have_count(5)
-    ui.labels.first.dispatch_event("click", {"detail": 2})
+    ui.page.mouse.down(click_count=2)
+    ui.page.mouse.up(click_count=2)
+    ui.settle()
     expect(ui.text).to_have_value(sequence(ask(text=both)).replace("[MASK]", "海"))
     ui.button("Undo").click()
     ui.page.get_by_label("Fill several blanks together").check()
@@ -182,7 +184,8 @@ def test_the_focus_stays_at_the_filled_token_of_a_long_text(visit):
 
 def test_on_a_phone_the_best_joint_answer_is_in_view_and_a_double_tap_acts_once(visit):
     ui = visit(text="[MASK]で[MASK]を買う", **PHONE)
-    (joint := ui.page.get_by_label("Fill several blanks together")).tap()
+    # A tap here could make a double tap with the first one below.
+    (joint := ui.page.get_by_label("Fill several blanks together")).press("Space")
     expect(ui.labels).to_have_count(15)
     expect(ui.labels.first).to_be_in_viewport(ratio=1)
 
