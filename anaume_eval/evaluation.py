@@ -47,7 +47,7 @@ def evaluate(data: Data, models: Sequence[str], tracing: TraceOptions, settings:
             check_bundle(folder)
         with progress.shown():
             for model, folder in zip(models, folders, strict=True):
-                progress.say(f"Measuring {model} on {len(examples):,} records")
+                progress.say(f"Measuring {model} on {len(examples):,} record{'s' * (len(examples) != 1)}")
                 progress.start("Loading the model", len(examples))
                 runs.append(run_model(folder, examples, judge, data.options, settings, progress.advance))
     return _report(data.options.task, judge, examples, bad, models, runs)
