@@ -19,6 +19,12 @@ class Pass:
     named: Sequence[int] = ()
     is_pooled: bool = False
     """Such a pass has no masks, and one result: the `top_k` tokens by their greatest logit anywhere, if above 0."""
+    token_cost: float = 1
+
+    @property
+    def cost(self) -> int:
+        """Its time, as a number of a fill's tokens."""
+        return round(self.token_cost * len(self.ids))
 
 
 Results = Mapping[Pass, list[Scores]]

@@ -205,12 +205,15 @@ def _build(
     with serving(folder, manifest, encoder, settings) as served:
         verify_tokenizer(served.tokenizer, tokenizer)
         probes, has_fallback = [each.probe for each in read.references], bool(plan.fallback)
+        # For each token, a layer takes about as long as 16 × width² of the head's products.
+        head = encoder.weights[encoder.decoder].numel() / (16 * encoder.layers * encoder.width**2)
+        spec = (read.sparse or SparseSpec()).model_copy(update={"token_cost": round(1 + head, 2)})
         if read.sparse:
-            manifest.sparse = verify_vectors(served, read.model, probes, read.sparse, has_fallback)
+            manifest.sparse = verify_vectors(served, read.model, probes, spec, has_fallback)
         elif not in_int8:
             with suppress(Disagreement):  # Most such models only fill, so their vectors must not cost them int16.
                 short = [each for each in probes if each.text] or probes[:1]
-                manifest.sparse = verify_vectors(served, read.model, short, SparseSpec(), has_fallback=False)
+                manifest.sparse = verify_vectors(served, read.model, short, spec, has_fallback=False)
         if in_int8:
             manifest.verification = verify_int8(served, read.model, sentences.held_out)
         else:

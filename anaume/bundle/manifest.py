@@ -75,6 +75,8 @@ class SparseSpec(BaseModel):
     activation: Literal["relu", "log1p_relu"] = "relu"
     prompts: dict[str, str] = {"query": "", "document": ""}
     top_k: int | None = Field(default=None, ge=1)
+    token_cost: float = 1
+    """How many times as long a token takes as in a fill, where the head runs only at the masks."""
     entries: int = 0
     """The mean size of the probes' vectors."""
     max_error: float = 0

@@ -83,7 +83,7 @@ class FairQueue:
         self._least_tag = max(self._least_tag, min(self._tags[lane] for lane in self._steps))
         weights = {lane: self._weight(lane) for lane in self._steps}
         for each, step in passes.items():
-            self._tags[step.ticket.lane] += len(each.ids) / weights[step.ticket.lane]
+            self._tags[step.ticket.lane] += each.cost / weights[step.ticket.lane]
             if len(step.waiting) > 1:
                 step.waiting.remove(each)
             else:
@@ -102,4 +102,4 @@ class FairQueue:
         for step in self._steps[lane]:
             for each in step.waiting:
                 yield tag, each, step
-                tag += len(each.ids) / weight
+                tag += each.cost / weight

@@ -23,6 +23,10 @@ class Packed:
     def tokens(self) -> int:
         return sum(len(each.ids) for each in self.passes)
 
+    @property
+    def cost(self) -> int:
+        return sum(each.cost for each in self.passes)
+
     def batch(self, excluded: Sequence[int] | Ints = ()) -> Batch:
         boundaries = [0, *accumulate(len(each.ids) for each in self.passes)]
         wanted = [

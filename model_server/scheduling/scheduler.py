@@ -78,7 +78,7 @@ class Scheduler:
     def admitted(self, ticket: Ticket, advice: Advice) -> Iterator[None]:
         self._count_hardware_time()
         is_free = all(len(self._running) < each.concurrency + each.spare for each in ticket.tokens)
-        left = (batch.packed.tokens * batch.runner.speed.now - batch.hardware_seconds for batch in self._running)
+        left = (batch.packed.cost * batch.runner.speed.now - batch.hardware_seconds for batch in self._running)
         self.admission.admit(ticket, advice, 0 if is_free else max(0, min(left) * len(self._running)))
         try:
             yield
@@ -92,7 +92,7 @@ class Scheduler:
         if not passes:
             return {}
         # A task whose cost depends on its scores can need more than it stated.
-        tokens = sum(len(each.ids) for each in passes)
+        tokens = sum(each.cost for each in passes)
         self.admission.set_tokens(ticket, runner, max(tokens, ticket.tokens.get(runner, 0)))
         step = Step(ticket, len(passes), deque(passes), asyncio.get_running_loop().create_future(), self._clock())
         # A model that was idle gets no credit for that time, or it would then shut the others out.
@@ -205,11 +205,11 @@ class Scheduler:
             self._on_outcome(runner, future.exception() is not None)
             for each, step in batch.owners.items():
                 step.results[each], ticket = future.result()[each], step.ticket
-                self.admission.set_tokens(ticket, runner, max(0, ticket.tokens.get(runner, 0) - len(each.ids)))
+                self.admission.set_tokens(ticket, runner, max(0, ticket.tokens.get(runner, 0) - each.cost))
                 by_caller[ticket.terms.caller.name] += len(each.ids)
             self._on_batch(runner, batch.packed, now - batch.started, by_caller)
             if any(step in self._steps for step in batch.owners.values()):  # Or the sample would outlast a reset.
-                runner.speed.add(batch.hardware_seconds / batch.packed.tokens, batch.under_backlog)
+                runner.speed.add(batch.hardware_seconds / batch.packed.cost, batch.under_backlog)
             for step in dict.fromkeys(batch.owners.values()):
                 step.count_running(-1, now)
                 if len(step.results) == step.size and not step.done.done():

@@ -35,9 +35,13 @@ class SparseTask(Task):
         if not request.query or model.query_weights is None:
             self._looked_up, windows = [], self._windows(ids, in_prompt if prompt else 0, request.long_text)
         enclosed = (np.array(model.tokenizer.spec.enclose(each), np.int64) for each in windows)
-        self._passes = [Pass(each, (), self._top_k, is_pooled=True) for each in enclosed]
-        self.tokens, self.other_work = sum(len(each.ids) for each in self._passes), len(self._looked_up)
+        self._passes = [Pass(each, (), self._top_k, is_pooled=True, token_cost=spec.token_cost) for each in enclosed]
+        self.tokens, self.other_work = sum(each.cost for each in self._passes), len(self._looked_up)
         self.answer_chars = _ENTRY_CHARS * min(self._top_k, spec.entries * len(windows) + self.other_work)
+
+    @property
+    def held_tokens(self) -> int:
+        return sum(len(each.ids) for each in self._passes)
 
     def run(self) -> Generator[list[Pass], Results, SparseAnswer]:
         results = (yield self._passes) if self._passes else {}
@@ -48,10 +52,12 @@ class SparseTask(Task):
             weights[self._looked_up] = self._model.query_weights[self._looked_up]
         # Further digits are rounding errors, and would double the answer's size.
         ids = greatest(np.abs(weights := weights.round(6)), self._top_k)
+        tokenizer = self._model.tokenizer
         return SparseAnswer(
             indices=ids.tolist(),
             values=weights[ids].astype(float).round(6).tolist(),
-            tokens=[*map(self._model.tokenizer.spelling, ids.tolist())],
+            # Some checkpoints round their output layer up, beyond the last token.
+            tokens=[tokenizer.spelling(each) if each < len(tokenizer.labels) else f"<{each}>" for each in ids.tolist()],
             truncated=self._truncated,
             model=str(self._model.id),
         )

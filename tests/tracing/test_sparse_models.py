@@ -131,12 +131,20 @@ def test_an_archive_keeps_its_settings(copy, tmp_path, out):
 
 
 def test_idf_json_alone_weighs_each_token_of_a_query_once(checkpoint, tmp_path, out):
+    """OpenSearch's own code lets no special token add to a score."""
     source = shutil.copytree(checkpoint("bert"), tmp_path / "source")
-    (source / "idf.json").write_text(json.dumps({"[CLS]": 1, "雨": 2.5, "森": 0.25, "東": 7}))
+    (source / "idf.json").write_text(json.dumps({"[CLS]": 1, "[UNK]": 1, "雨": 2.5, "森": 0.25, "東": 7}))
     trace(str(source), out, TraceOptions(precision="fp32"))
-    query, document = ask(out, [{"task": "sparse", "text": "雨、森、雨", "query": each} for each in (True, False)])
+    query, document = ask(out, [{"task": "sparse", "text": "雨、森🙂雨", "query": each} for each in (True, False)])
     assert dict(zip(query["tokens"], query["values"], strict=True)) == {"雨": 2.5, "森": 0.25}
-    assert_vector(document, vectors(checkpoint("bert"), ["雨、森、雨"])[0])
+    assert_vector(document, vectors(checkpoint("bert"), ["雨、森🙂雨"])[0])
+    assert ask(out, {"task": "sparse", "text": "雨、森🙂雨", "prompt_name": "query"}) == document
+
+
+def test_a_prompt_of_null_is_none(copy, out):
+    edit_json((source := copy("plain")) / GENERAL, prompts={"query": "雨の ", "document": None})
+    trace(str(source), out, TraceOptions(precision="fp32"))
+    assert_encodes_as(out, source)
 
 
 def module(kind, path=""):

@@ -53,9 +53,10 @@ def read_sparse_model(root: Source) -> SparseModel:
         raise refused(root, f"{others[0]}={network[others[0]]!r}")
     general = read_settings(root, "config_sentence_transformers.json")
     spec = {"activation": pooling.get("activation_function", "relu"), "top_k": general.get("max_active_dims")}
-    spec["prompts"] = general.get("prompts") or {}
+    if isinstance(prompts := general.get("prompts") or {}, dict):
+        prompts = SparseSpec().prompts | {name: prompt for name, prompt in prompts.items() if prompt is not None}
     try:
-        return SparseModel.model_validate(network | pooling | {"spec": spec})
+        return SparseModel.model_validate(network | pooling | {"spec": spec | {"prompts": prompts}})
     except ValidationError as error:
         problem = error.errors()[0]
         raise refused(root, f"{problem['loc'][-1]}={problem['input']!r}") from None

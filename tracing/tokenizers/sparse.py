@@ -40,6 +40,7 @@ def _query_weights(tokenizer: ReferenceTokenizer, root: Source, load: _Load) -> 
     elif (root.folder / IDF_FILE).is_file():
         idf = read_settings(root, IDF_FILE)
         weights[[vocabulary[token] for token in idf]] = [*idf.values()]
+        weights[tokenizer.spec.special_ids] = 0  # OpenSearch's code lets none of these add to a score.
     else:
         return None
     return [*map(float, np.asarray_chkfinite(weights))]

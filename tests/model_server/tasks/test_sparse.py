@@ -1,8 +1,10 @@
 """The sparse task against sentence-transformers' `SparseEncoder`, which takes any masked language model."""
 
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from pathlib import Path
 
+import httpx
 import pytest
 import safetensors.torch
 
@@ -10,7 +12,8 @@ from anaume.errors import InvalidRequest, LimitExceeded, NotFinite
 from model_server.tasks.windows import overlapping_windows
 from tests.support.checkpoints import MAX_TOKENS, SENTENCES, make_checkpoint
 from tests.support.engine import ask, asking
-from tests.support.reference import assert_same, expected
+from tests.support.gated import gated_server
+from tests.support.reference import assert_error, assert_same, expected
 from tests.support.sparse import TOLERANCES, assert_vector, encoder, vectors
 from tracing.options import TraceOptions
 from tracing.trace import trace
@@ -49,6 +52,28 @@ def test_a_large_vocabulary_with_its_own_output_table_is_pooled_piece_by_piece(t
         ask(tmp_path / "bundle", [*map(sparse, TEXTS[:3])]), vectors(source, TEXTS[:3]), strict=True
     ):
         assert_vector(ours, right, TOLERANCES[target])
+
+
+@pytest.mark.parametrize("target", TOLERANCES)
+def test_an_output_layer_that_is_longer_than_the_vocabulary(tmp_path, checkpoint, target):
+    size = len(encoder(checkpoint("bert")).tokenizer)
+    source = make_checkpoint(tmp_path / "padded", "bert", vocab_size=size + 40)
+    trace(str(source), tmp_path / "bundle", TraceOptions(target=target))
+    answer = ask(tmp_path / "bundle", sparse(TEXTS[1]))
+    assert_vector(answer, vectors(source, [TEXTS[1]])[0], TOLERANCES[target])
+    assert (last := answer["indices"][-1]) >= size
+    assert answer["tokens"][-1] == f"<{last}>"
+
+
+def test_admission_counts_the_head_at_every_token(bundle):
+    """These vectors and fills read the same tokens, and the fills would take half of the time."""
+    with gated_server(bundle("bert"), tokens_a_second=100) as server:
+        post = partial(httpx.post, server.endpoint, headers={"x-request-timeout": "8"})
+        texts = [f"{letter}[MASK]" for letter in map(chr, range(0x4E00, 0x4E00 + 100))]
+        assert post(json=[{"text": text} for text in texts]).status_code == 200
+        assert_error(post(json=[sparse(text, top_k=1) for text in texts]), 422, "limit_exceeded", "would fit")
+        post(json=[sparse(text, top_k=1) for text in texts[:20]]).raise_for_status()
+        assert server.queue.tokens == 0
 
 
 def test_top_k_keeps_the_greatest_and_a_query_is_a_text_like_any_other(bundle, checkpoint):
