@@ -21,6 +21,7 @@ def requests(text):
         "score": {"task": "score", "text": text},
         "rank": {"task": "rank", "texts": [text, text[1:], text]},
         "correct": {"task": "correct", "text": text, "threshold": 10},
+        "confusions": {"task": "correct", "text": text, "threshold": 10, "confusions": [[*"のにはがを"], [*"かた"]]},
         "whole word": {"text": text, "span": [3, 5], "whole_word": True},
     }
 
@@ -45,7 +46,8 @@ def run(model, request):
 
 
 @pytest.mark.parametrize(
-    ("name", "least", "most"), [("score", 1, 1), ("rank", 1, 1), ("correct", 0.5, 1.5), ("whole word", 0.1, 1)]
+    ("name", "least", "most"),
+    [("score", 1, 1), ("rank", 1, 1), ("correct", 0.5, 1.5), ("confusions", 0.5, 1.5), ("whole word", 0.1, 1)],
 )
 def test_the_stated_cost_is_what_the_model_reads_a_step_at_a_time(model, name, least, most):
     stated, steps = run(model, requests(LONG)[name])
@@ -98,8 +100,9 @@ def test_a_short_text_with_many_possible_edits_counts_as_large_work():
     assert chars_to_tokenize(request) > 10_000
 
 
-def test_the_cost_of_a_correction_is_linear_in_the_length(model):
-    once, four_times = (sum(run(model, requests(LONG[:150] * times)["correct"])[1]) for times in (1, 4))
+@pytest.mark.parametrize("name", ["correct", "confusions"])
+def test_the_cost_of_a_correction_is_linear_in_the_length(model, name):
+    once, four_times = (sum(run(model, requests(LONG[:150] * times)[name])[1]) for times in (1, 4))
     assert four_times < 4.5 * once
 
 
@@ -132,5 +135,7 @@ def test_a_text_too_long_to_score_in_time_is_refused_at_once_with_advice(tiers):
 
 def test_a_long_unknown_word_that_no_edit_can_mend_costs_nothing(bundle):
     text = "".join(map(chr, range(0x3042, 0x308A))) + "😀"
-    stated, steps = run(Model.load(bundle("bert"), EngineSettings()), {"task": "correct", "text": text})
+    stated, steps = run(
+        Model.load(bundle("bert"), EngineSettings()), {"task": "correct", "text": text, "confusions": [[*"あお"]]}
+    )
     assert stated == sum(steps) == 0
