@@ -44,12 +44,13 @@ def test_it_traces_and_serves(installed, checkpoint, tmp_path, monkeypatch):
         ("transformers", "trace x --out y", "trace"),
         ("gunicorn", "gateway", "gateway"),
         ("onnxruntime", "model-server BUNDLE", "onnx"),
-        ("ipadic", "model-server BUNDLE", "ipadic"),
+        ("ipadic", "model-server BUNDLE", "onnx"),
+        ("unidic_lite", "model-server BUNDLE", "unidic-lite"),
     ],
 )
 def test_a_missing_extra_is_named(installed, bundle, tmp_path, missing, command, extra):
     (tmp_path / "sitecustomize.py").write_text(f"import sys; sys.modules[{missing!r}] = None")
-    arguments = command.replace("BUNDLE", str(bundle("ipadic"))).split()
+    arguments = command.replace("BUNDLE", str(bundle("unidic-lite"))).split()
     env = os.environ | {"PYTHONPATH": str(tmp_path), "PORT": str(free_port())}
     result = subprocess.run([installed, *arguments], env=env, capture_output=True, text=True, timeout=120)
     assert result.returncode == 1
