@@ -34,7 +34,7 @@ async def tokenize(copies: Mapping[Item, int], cached_bytes: int, terms: Terms, 
         if task := item.task:
             work += count * (task.held_tokens + task.other_work)
             answer_chars += count * task.answer_chars
-            seconds += task.tokens * item.model.speed.best
+            seconds += task.tokens * task.token_cost * item.model.speed.best
         # Some text is slow to split into few tokens, so that time counts too.
         whole = (own_seconds + seconds) * all_chars / chars
         if own_seconds > _JUDGED_AFTER_SECONDS and chars < all_chars and whole > 2 * terms.timeout:
@@ -46,7 +46,7 @@ def ticket_for(items: Sequence[Item], terms: Terms) -> Ticket:
     tokens, size = Counter[Runner](), 0
     for item in items:
         if task := item.task:
-            tokens[item.model] += task.tokens
+            tokens[item.model] += round(task.tokens * task.token_cost)
             size += max(1, task.tokens, task.answer_chars // _CHARS_PER_TOKEN)
     batch = max((model.packer.capacity for model in tokens), default=0)
     return Ticket(terms, size > batch * (_SMALL_ARRAY if len(items) > 1 else 1), dict(tokens), size)

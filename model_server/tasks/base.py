@@ -23,6 +23,8 @@ class Task(ABC):
 
     tokens: int
     """How many tokens the model will read, in all the passes together. An estimate, if that depends on the scores."""
+    token_cost: float = 1
+    """How many times as long each of them takes as a fill's."""
     other_work: int = 0
     """Work that needs no pass, as the tokens that it counts for towards a request's limit."""
     window_part: float = 0

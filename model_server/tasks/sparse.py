@@ -24,7 +24,7 @@ class SparseTask(Task):
                 f"The bundle of {model.id} cannot give sparse vectors. Trace it again. If it still cannot, its vectors "
                 "do not hold in its precision: add '--precision fp32'."
             )
-        self._model, self._spec, self._truncated = model, spec, False
+        self._model, self._spec, self._truncated, self.token_cost = model, spec, False, spec.token_cost
         self._top_k = request.top_k or spec.top_k or model.manifest.vocabulary_size
         if (name := request.prompt_name) and name not in spec.prompts:
             raise InvalidRequest(f"{model.id} has no prompt {name!r}; it has {', '.join(map(repr, spec.prompts))}.")
@@ -36,12 +36,8 @@ class SparseTask(Task):
             self._looked_up, windows = [], self._windows(ids, in_prompt if prompt else 0, request.long_text)
         enclosed = (np.array(model.tokenizer.spec.enclose(each), np.int64) for each in windows)
         self._passes = [Pass(each, (), self._top_k, is_pooled=True, token_cost=spec.token_cost) for each in enclosed]
-        self.tokens, self.other_work = sum(each.cost for each in self._passes), len(self._looked_up)
+        self.tokens, self.other_work = sum(len(each.ids) for each in self._passes), len(self._looked_up)
         self.answer_chars = _ENTRY_CHARS * min(self._top_k, spec.entries * len(windows) + self.other_work)
-
-    @property
-    def held_tokens(self) -> int:
-        return sum(len(each.ids) for each in self._passes)
 
     def run(self) -> Generator[list[Pass], Results, SparseAnswer]:
         results = (yield self._passes) if self._passes else {}
