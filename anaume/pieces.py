@@ -11,9 +11,13 @@ from anaume.api.correct import CorrectAnswer, Correction
 _PIECE_CHARS = 400
 # A sentence is cut only if it is longer than this.
 _SENTENCE_CHARS = 800
+# No printed line is longer than this.
+_LINE_CHARS = 200
 _SENTENCE_END = re.compile(r"[。！？][。！？」』）〕】》”’)\s]*")
 # This is second best, because Tesseract also puts blank lines within sentences.
 _BLANK_LINE = re.compile(r"(?:\r\n|\r(?!\n)|\n)[^\S\r\n]*[\r\n]\s*")
+# The service knows such a blank line by the full line before it, so that line is best kept whole.
+_REST_OF_LINE = re.compile(rf"(?<![\r\n])[^\r\n]*[^。！？\s][^\S\r\n]*{_BLANK_LINE.pattern}")
 # The places to cut a longer sentence, best first.
 _PAUSES = (re.compile(r"""[.!?]["'”’)]*\s+|[．｡]\s*"""), re.compile(r"[、，]\s*|[,;:]\s+"), re.compile(r"\s+"))
 _JOINER = "\u200d"
@@ -65,8 +69,9 @@ def _cuts(text: str, start: int) -> Iterator[int]:
     ends = [found.end() for found in _SENTENCE_END.finditer(text, start, longest)]
     if len(text) <= longest:
         ends.append(len(text))
-    yield from (end for end in reversed(ends) if end <= full)
-    yield from (end for end in ends if end > full)
+    yield from sorted(
+        ends, key=lambda end: (bool(_REST_OF_LINE.match(text, end, end + _LINE_CHARS)), end > full, abs(end - full))
+    )
     for pause, least in ((_BLANK_LINE, 0), *((each, _PIECE_CHARS // 2) for each in _PAUSES)):
         yield from reversed([found.end() for found in pause.finditer(text, start + least, longest)])
     yield from (cut for cut in range(full, len(text)) if not _is_mark(text[cut]))

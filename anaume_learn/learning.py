@@ -31,9 +31,10 @@ from model_server.tasks.correct.weights import built_in
 _FOLDS = 8
 # The rules are counted in every pair, but the model reads only this many characters, which takes minutes.
 _FITTED_CHARS, _HELD_OUT_CHARS = 40_000, 10_000
-_LEAST_WRONG_SENTENCES = 20
-# Beyond this share of wrong characters, the two columns cannot be the same texts.
+_LEAST_WRONG_SENTENCES, _ENOUGH_RIGHT_SENTENCES = 20, 100
+# Beyond this share of wrong characters, the two sides cannot be the same text.
 _MOST_ERRORS = 0.5
+_SENTENCE_CHARS = 20
 
 
 class Learned(NamedTuple):
@@ -50,7 +51,7 @@ def learn(
 ) -> Learned:
     progress.start("Counting the mistakes")
     with closing(Model.load(folder, settings)) as model:
-        folds = _folds([sentence_pairs(each.request.text, each.answer, model) for each in examples])
+        folds = _folds(_usable([sentence_pairs(each.request.text, each.answer, model) for each in examples], progress))
         counts = count(folds)
         trust = _fit(model, folds[1:], counts[1:], progress)
     held_out, name = _first_chars(folds[0], _HELD_OUT_CHARS), model.id.name
@@ -64,7 +65,8 @@ def learn(
     )
 
 
-def _folds(records: list[list[Pair]]) -> list[list[Pair]]:
+def _usable(records: list[list[Pair]], progress: Progress) -> list[list[Pair]]:
+    """Leaves out each sentence that its answer lacks, since any deletion there would count as right."""
     pairs = [pair for record in records for pair in record]
     if (wrong := sum(pair.errors > 0 for pair in pairs)) < _LEAST_WRONG_SENTENCES:
         raise AnaumeError(
@@ -73,6 +75,25 @@ def _folds(records: list[list[Pair]]) -> list[list[Pair]]:
         )
     if (rate := sum(pair.errors for pair in pairs) / sum(max(map(len, pair)) for pair in pairs)) > _MOST_ERRORS:
         raise AnaumeError(f"{rate:.0%} of the characters differ from the answers. Is each text beside its own answer?")
+    unlike = {pair for pair in pairs if _is_unlike(pair)}
+    if unlike:
+        first = next(pair for pair in pairs if pair in unlike)
+        progress.say(f"Left out {len(unlike):,} of the sentences as unlike their answers, such as {first.read[:40]!r}.")
+    if (right := len(pairs) - wrong) < _ENOUGH_RIGHT_SENTENCES:
+        progress.say(
+            f"Only {right} of the sentences have no mistake, which is too few to check that the profile leaves "
+            "right text alone. Add some that the scanner read correctly."
+        )
+    return [[pair for pair in record if pair not in unlike] for record in records]
+
+
+def _is_unlike(pair: Pair) -> bool:
+    """A few characters may be misread throughout, and a whole sentence is not."""
+    return not pair.true or pair.errors > max(_SENTENCE_CHARS, _MOST_ERRORS * max(map(len, pair)))
+
+
+def _folds(records: list[list[Pair]]) -> list[list[Pair]]:
+    pairs = [pair for record in records for pair in record]
     # The sentences of one page share its words, so they stay together if there are enough pages.
     units, chooser = records if len(records) >= 3 * _FOLDS else [[pair] for pair in pairs], random.Random(0)
     chooser.shuffle(units := [each for each in units if each])

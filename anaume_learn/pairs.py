@@ -21,7 +21,8 @@ class Pair(NamedTuple):
 
     @property
     def protection(self) -> Protection:
-        return Protection(Cleaned(self.read), (), keeps_numbers=True)
+        """`read` is already clean. Cleaned again without its neighbours, it could lose a space."""
+        return Protection(Cleaned(self.read, kept=self.read), (), keeps_literals=True)
 
     def is_helped_by(self, edit: Edit) -> bool:
         if edit.parts:

@@ -93,7 +93,7 @@ def parse_profile(content: object) -> Profile:
     """Raises a ValueError that completes a sentence about the profile."""
     if not isinstance(content, dict) or "format_version" not in content:
         raise ValueError("must be the JSON object that 'anaume learn' wrote, which has a format_version")
-    if (version := content["format_version"]) != FORMAT_VERSION:
+    if isinstance(version := content["format_version"], int) and version > FORMAT_VERSION:
         raise ValueError(f"has format_version {version!r:.20}, and this anaume reads {FORMAT_VERSION}; upgrade anaume")
     try:
         return Profile.model_validate(content)

@@ -5,14 +5,26 @@ import unicodedata
 from collections.abc import Container
 
 _JAPANESE = re.compile("[\u3001-\u30ff\u3400-\u9fff\uf900-\ufaff\U00020000-\U0003ffff]")
+# The symbols in the lookahead lie among the emoji, but Japanese uses them as punctuation.
 _EMOJI = re.compile(
-    "[\u2600-\u27bf\u2b00-\u2bff\U0001f000-\U0001faff\u200b-\u200d\u2060\ufeff\xad\U000e0020-\U000e007f]"
+    "(?![★☆♪♫♭♯✓☐])[\u2600-\u27bf\u2b00-\u2bff\U0001f000-\U0001faff\u200b-\u200d\u2060\ufeff\xad\U000e0020-\U000e007f]"
 )
 _SELECTORS = re.compile("[\ufe00-\ufe0f\u20e3\U000e0100-\U000e01ef]")
 _VOICING_MARKS = dict(zip("\u3099゛ﾞ\u309a゜ﾟ", "\u3099" * 3 + "\u309a" * 3, strict=True))
 # PDFs write these radicals for the kanji of the same shape. NFKC maps the Kangxi radicals, and not these.
 _RADICALS = str.maketrans("⺠⻁⻄⻑⻘⻝⻤⻨⻩⻫⻭⻯⻲⺟⻆", "民虎西長青食鬼麦黄斉歯竜亀母角")
 _LINE_BREAK, _LINE = re.compile("\r\n|[\n\r\f]"), re.compile("[^\n\r\f]+")
+# Layout that parts two texts as a blank line does.
+_BLOCK_EDGE = re.compile(
+    r"""
+    (?<![^\n\r\f]) [ ]* (?: (?=[-*+][ ]) | (\#+[ ][^\n\r\f]*) )  # Markdown's items, and both ends of its headings.
+    | (?<=\S) [ ]* \t  # The end of a table's cell.
+    | (?<=\S{3}) [ ] (?=[-–—][ ]\S{4})  # A dash between spaces, where the words beside it have none.
+    """,
+    re.VERBOSE,
+)
+# A character keeps this many of its marks. Each is normalized with all before it.
+_MOST_MARKS = 8
 # A line of prose was wrapped if it is at least this much of the longest line.
 _FULL_LINE = 0.8
 # A space counts as one in Japanese text if there is Japanese within this many characters of it.
@@ -29,15 +41,19 @@ class Cleaned:
         """For each character, where in the text as sent those are that it stands for."""
         self.paragraphs = [0]
         """Where each begins."""
+        self.line_breaks: list[int] = []
+        """Where the spaces are that stand for these."""
         parts, done, wraps = [], 0, _wraps(sent)
+        edges = {place for each in _BLOCK_EDGE.finditer(sent) for place in (each.end(), each.start(1))}
         for index, (letter, places) in enumerate(letters):
             gap = sent[done : places[0]]
             if index and gap and (space := re.search(r"\s+", gap)):
+                breaks = [done + each.start() for each in _LINE_BREAK.finditer(gap)]
                 if _parts_words(gap, joined[max(0, index - _NEAR) : index], joined[index : index + _NEAR]):
+                    self.line_breaks += [len(self._sources)] * bool(breaks)
                     parts.append(" ")
                     self._sources.append([done + place for place in range(*space.span())])
-                breaks = [done + each.start() for each in _LINE_BREAK.finditer(gap)]
-                if len(breaks) > 1 and breaks[0] not in wraps:
+                if (len(breaks) > 1 and breaks[0] not in wraps) or not edges.isdisjoint(range(done, places[0] + 1)):
                     self.paragraphs.append(len(self._sources))
             parts.append(letter)
             self._sources += [places] * len(letter)
@@ -65,19 +81,20 @@ class Cleaned:
 
 
 def _letters(sent: str, kept: Container[str]) -> list[tuple[str, list[int]]]:
-    """Each character with its marks, in NFKC, and their places. White space and emoji are left out."""
+    """Each character with its marks, in NFKC, and their places. White space, emoji and stray marks are left out."""
     letters: list[tuple[str, list[int]]] = []
     for place, character in enumerate(sent):
         last, places = letters[-1] if letters else ("", [])
-        touches = places[-1:] == [place - 1]
+        touches = places[-1:] == [place - 1] and len(places) <= _MOST_MARKS
         if character in kept:
             letters.append((character, [place]))
         elif character in _VOICING_MARKS and len(voiced := _normal(last + _VOICING_MARKS[character])) == len(last):
             letters[-1] = voiced, [*places, place]  # Even across a line break.
         elif _SELECTORS.match(character):
             places += [place] if touches else []
-        elif touches and unicodedata.combining(character):
-            letters[-1] = _normal(last + character), [*places, place]
+        elif unicodedata.combining(character):
+            if touches:
+                letters[-1] = _normal(last + character), [*places, place]
         elif not character.isspace() and not _EMOJI.match(character):
             letters.append((_normal(character).strip() or character, [place]))
     return letters
@@ -87,9 +104,10 @@ def _wraps(sent: str) -> set[int]:
     """The ends of the full lines. Tesseract often writes a blank line after one, in the middle of a sentence."""
     if "。" not in sent:
         return set()
-    lines = {line.end(): len("".join(_normal(line[0]).split())) for line in _LINE.finditer(sent)}
-    least = _FULL_LINE * max(lines.values(), default=0)
-    return {end for end, length in lines.items() if length >= least}
+    lines = {line.end(): "".join(_normal(line[0]).split()) for line in _LINE.finditer(sent)}
+    # A Latin letter may be printed at half the width, so a line of those must not set the page's.
+    width = max(len(line) + len(_JAPANESE.findall(line)) for line in lines.values()) / 2
+    return {end for end, line in lines.items() if len(line) >= _FULL_LINE * width}
 
 
 def _normal(text: str) -> str:

@@ -32,10 +32,14 @@ def pairs():
 
 
 def test_a_profile_mends_what_the_scanner_gets_wrong_and_says_how_well(anaume, bundle, pairs, tmp_path):
-    data, out = write_pairs(tmp_path / "pairs.jsonl", [*pairs, ("", "雨")]), tmp_path / "scanner.json"
+    # One is blank, one has a heading that its answer lacks, and one is so long that it is cut at a space.
+    odd = [("", "雨"), ("東北大学の研究室からのお知らせ。雨だ。", "雨だ。"), ("thc " * 41, "the " * 41)]
+    data, out = write_pairs(tmp_path / "pairs.jsonl", [*pairs, *odd]), tmp_path / "scanner.json"
     done = anaume("learn", data, "--model", str(bundle("ipadic")), "--out", str(out))
     assert done.returncode == 0, done.stderr
     assert "1 record is bad" in done.stderr
+    assert "Left out 1 of the sentences" in done.stderr
+    assert "too few to check that the profile leaves right text alone" in done.stderr
     assert "海→雨" in done.stdout
     without, with_profile = map(float, re.search(r"Errors removed +(\S+)% +(\S+)%", done.stdout).groups())
     assert without < 50 < 90 < with_profile

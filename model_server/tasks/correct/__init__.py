@@ -16,6 +16,8 @@ from model_server.text.cleaned import Cleaned
 _CORRECTION_CHARS = 80
 # Cleaning a text and cutting it up take about as long as tokenizing it this many times.
 _CLEANING = 4
+# Reading a profile's rules is this many times cheaper than tokenizing them.
+_RULES_DISCOUNT = 8
 
 
 class CorrectTask(StepwiseTask):
@@ -27,7 +29,7 @@ class CorrectTask(StepwiseTask):
         kept = {character for group in groups for each in group for character in each}
         self._cleaned = cleaned = Cleaned(request.text, kept)
         protected = [Cleaned(each, kept).text for each in request.protect or []]
-        protection = Protection(cleaned, protected, keeps_numbers=not groups)
+        protection = Protection(cleaned, protected, keeps_literals=not groups)
         self._search: ListedSearch | ScanSearch
         if groups:
             self._search = ListedSearch(model, cleaned.text, groups, protection, request.threshold)
@@ -40,14 +42,14 @@ class CorrectTask(StepwiseTask):
 
     @staticmethod
     def chars_to_tokenize(request: Mapping[str, Any]) -> int:
-        text, groups, protect = (
-            StepwiseTask.chars_to_tokenize(request),
-            request.get("confusions"),
-            request.get("protect"),
-        )
+        text = StepwiseTask.chars_to_tokenize(request)
+        groups, protect, profile = map(request.get, ("confusions", "protect", "profile"))
+        rules = profile.get("rules") if isinstance(profile, dict) else None
         protected = sum(len(each) for each in protect if isinstance(each, str)) if isinstance(protect, list) else 0
         listed = ListedSearch.chars_to_tokenize(text, groups) if isinstance(groups, list) else 0
-        return _CLEANING * (text + protected) + listed
+        return (
+            _CLEANING * (text + protected) + listed + (len(rules) // _RULES_DISCOUNT if isinstance(rules, str) else 0)
+        )
 
     def run(self) -> Generator[list[Pass], Results, CorrectAnswer]:
         gains, sent = (yield from self._search.run()), self._cleaned.sent

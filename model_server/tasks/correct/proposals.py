@@ -16,6 +16,9 @@ from model_server.tasks.differences import common_ends
 from model_server.text.tokenizer import Tokenizer
 
 IS_LETTER = re.compile(LETTER)
+_HIRAGANA = re.compile("[ぁ-ゖ]")
+# Without hiragana, these show Korean, a whole sentence of Chinese, and English. Japanese names have none of them.
+_FOREIGN = re.compile(r"[가-힣]|[一-鿿,、]{12}[。!?]|(?: [A-Za-z]+){3}")
 _DASHES = "-‐–—―−"
 # What a scanner is likeliest to miss, and a sentence to need.
 _OFTEN_MISSED = "のをにはがともでしてたいるっーッン"
@@ -27,6 +30,10 @@ _NEAREST, _FAVOURED = 3, 4
 _KANJI_TRIED, _KANA_TRIED = 150, 40
 # The dictionary reads this many characters on each side of an edit, and fewer while it chooses among many.
 _AROUND, _GLANCE = 8, 4
+
+
+def is_japanese(sentence: str) -> bool:
+    return bool(_HIRAGANA.search(sentence) or (IS_LETTER.search(sentence) and not _FOREIGN.search(sentence)))
 
 
 class Proposals:
@@ -94,5 +101,7 @@ class Proposals:
         if edit.parts:
             return all(map(self._is_japanese, edit.parts))
         old, before = self.text[edit.start : edit.end], self.text[edit.start - 1 : edit.start]
-        is_letter = IS_LETTER.match(old) or (old in _DASHES and IS_LETTER.match(before))  # An insertion has no `old`.
+        is_doubled = len(old) == 1 and self.text.startswith(old, edit.end)  # Japanese prints its own dash as two.
+        # An insertion has no `old`, and so needs a letter before it, as a dash does.
+        is_letter = IS_LETTER.match(old) or (old in _DASHES and IS_LETTER.match(before) and not is_doubled)
         return bool(is_letter and (not edit.replacement or IS_LETTER.match(edit.replacement)))

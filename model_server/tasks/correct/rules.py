@@ -12,7 +12,7 @@ from anaume.api.profile import END, START, Profile, Rule, Trust, parse_rules
 from model_server.tasks.correct.edits import Edit
 
 # A profile comes with the request, so the work that it can cause is bounded.
-_RULES_PER_PATTERN, _EDITS_PER_SENTENCE = 16, 200
+_RULES_PER_PATTERN, _EDITS_PER_SENTENCE, _EDITS_PER_CHAR = 16, 200, 20
 
 
 class InContext(Protocol):
@@ -61,7 +61,8 @@ class Rules:
         found: dict[Edit, list[Rule]] = {}
         for edit, rule in self._matcher.matches(sentence):
             found.setdefault(edit, []).append(rule)
-        return dict(heapq.nlargest(_EDITS_PER_SENTENCE, found.items(), lambda each: max(map(_log_odds, each[1]))))
+        most = min(_EDITS_PER_SENTENCE, _EDITS_PER_CHAR * len(sentence))
+        return dict(heapq.nlargest(most, found.items(), lambda each: max(map(_log_odds, each[1]))))
 
     def evidence(self, read: str, true: str, rules: Sequence[Rule], model: float, is_read: bool) -> list[float]:
         """In the order of `Trust`. `model` is the log-odds by the built-in weights."""

@@ -35,7 +35,8 @@ class ScanSearch:
     def __init__(
         self, model: Model, cleaned: Cleaned, profile: Profile | None, protection: Protection, threshold: float
     ) -> None:
-        self._protection, self._threshold, rules = protection, threshold, profile and rules_of(profile)
+        self._protection, self._threshold = protection, threshold
+        rules = rules_of(profile) if profile else None
         self._waiting = deque(
             (each, Search(model, each.text, rules, _effort(each))) for each in sentences(cleaned, model)
         )

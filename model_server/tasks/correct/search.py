@@ -14,7 +14,7 @@ from model_server.passes import Pass, Results
 from model_server.tasks.correct.clues import Clues
 from model_server.tasks.correct.edits import Edit
 from model_server.tasks.correct.look import look_at
-from model_server.tasks.correct.proposals import IS_LETTER, Proposals
+from model_server.tasks.correct.proposals import Proposals, is_japanese
 from model_server.tasks.correct.rules import Rules
 from model_server.tasks.correct.trial import READINGS, Slot, Trial
 from model_server.tasks.correct.weights import Network
@@ -41,7 +41,8 @@ class Search:
     def __init__(self, model: Model, text: str, rules: Rules | None, effort: Effort = Effort()) -> None:  # noqa: B008
         self._model, self.text, self._rules, self._effort = model, text, rules, effort
         self.scored = ScoredText(model, text, "original", None)
-        count = len(self.scored.pieces) if rules or IS_LETTER.search(text) else 0
+        self._is_japanese = is_japanese(text)
+        count = len(self.scored.pieces) if rules or self._is_japanese else 0
         size = count + len(model.tokenizer.spec.enclose([]))
         self._look_passes = min(count, _LOOK_PASSES, max(2, int(effort.tokens_per_char * len(text) / size / 2)))
         self._least = self._look_passes * size
@@ -55,11 +56,11 @@ class Search:
 
     def run(self, networks: Sequence[Network], allows: Callable[[Edit], bool]) -> Generator[list[Pass], Results, None]:
         self._ruled = self._rules.matches(self.text) if self._rules else {}
-        if not self._look_passes or not (self._ruled or IS_LETTER.search(self.text)):
+        if not self._look_passes or not (self._ruled or self._is_japanese):
             return
         self._look = yield from look_at(self.scored, self._look_passes)
         proposals = Proposals(self._model.tokenizer, self.text, self._look)
-        edits = sorted(filter(allows, proposals.edits() | self._ruled.keys()))
+        edits = sorted(filter(allows, self._ruled.keys() | (proposals.edits() if self._is_japanese else set())))
         self.trials = list(map(Clues(proposals).trial, edits))
         _weigh(self.trials, networks)
         if not networks:
@@ -137,7 +138,7 @@ class Search:
             elif growth <= room and len(slot.ids) <= masks_left and all(_are_apart(slot, each) for each in slots):
                 slots[slot], room, masks_left = [trial], room - growth, masks_left - len(slot.ids)
         ids: list[int] = []
-        offsets, done = {}, 0
+        offsets, done = dict[Trial, int](), 0
         for slot in sorted(slots):
             ids += own[done : slot.start]
             offsets |= dict.fromkeys(slots[slot], 1 + len(ids))

@@ -8,7 +8,7 @@ from typing import NamedTuple
 from model_server.model import Model
 from model_server.text.cleaned import Cleaned
 
-_SENTENCE = re.compile(r".*?(?:[。!?]+[」』)]*|\.(?= )|(?<=[ぁ-ー一-鿿])\.+|$)", re.DOTALL)
+_SENTENCE = re.compile(r".*?(?:[。!?]+[」』)〕】》”’]*|\.(?= )|(?<=[ぁ-ー一-鿿])\.+|$)", re.DOTALL)
 # A longer sentence is cut into parts, and each is read with a few characters of the next and the last.
 _LONGEST, _OVERLAP = 120, 10
 # A vocabulary of bytes may need this many tokens for a character.

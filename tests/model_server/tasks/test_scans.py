@@ -13,6 +13,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from anaume.errors import InvalidRequest
+from anaume.pieces import split_request
 from anaume.settings import EngineSettings
 from anaume.usage import Usage
 from model_server.engine import Engine
@@ -138,6 +139,25 @@ def test_a_higher_threshold_only_removes_corrections(answering):
         (("", "三", "一", ""), "今日は三日だ。", None),
         (("", "十", "日", ""), "今日は三十の雨。", None),
         (("", "株", "雨", ""), "今日は㈱の雨。", None),
+        (("", "千", "干", ""), "今日は5千円だ。", None),
+        (("", "月", "日", ""), "今日は5月だ。", None),
+        (("", "月", "", ""), "今日は五月十日だ。", None),
+        (("二", "", "の", "十"), "今日は二十の雨。", None),
+        (("", "令", "今", ""), "今日は令和の雨。", None),
+        # Nor an address, code, or a line break.
+        (("", "雨", "海", ""), "https://a.jp/雨?a=雨、雨だ。", "https://a.jp/雨?a=雨、海だ。"),
+        (("", "雨", "海", ""), "https://a.jpは雨だ。", "https://a.jpは海だ。"),
+        (("", "雨", "海", ""), "`雨`は雨だ。\n```\n雨。\n```", "`雨`は海だ。\n```\n雨。\n```"),
+        (("n", " ", "", "t"), "Go in\nto it, in to it.", "Go in\nto it, into it."),
+        # A context ends with its item, heading or cell, and not with a wrapped line.
+        (("雨", "-", "ー", ""), "- 森の雨\n- 雨\n-の森", "- 森の雨\n- 雨\nーの森"),
+        (("雨", "-", "ー", ""), "東京の雨 - 今日の森", None),
+        (("雨", "雨", "", ""), "雨\n# 雨\n雨\t雨★雨", None),
+        (
+            ("雨", "が", "の", ""),
+            "今日は東京の森で雨\n\nが降る。\nabcdefghijklmnop",
+            "今日は東京の森で雨\n\nの降る。\nabcdefghijklmnop",
+        ),
     ],
 )
 def test_a_rule_makes_its_edit_in_its_context(answering, rule, text, corrected):
@@ -151,9 +171,31 @@ def test_a_protected_string_is_never_changed_however_it_is_written(answering):
     )
 
 
-def test_english_is_left_alone(answering):
-    text = "The quick brown f0x jumps ovcr the lazy dog - playing."
+@pytest.mark.parametrize(
+    "text",
+    [
+        "The quick brown f0x jumps ovcr the lazy dog - playing.",
+        "The word 日本 is not the same as カメラ.",
+        "今天東京下大雨，我們一起去大學看書。",
+        "오늘은 日本 東京에 갑니다.",
+    ],
+)
+def test_other_languages_are_left_alone(answering, text):
     assert answering(correct(text, profile=EAGER))["text"] == text
+
+
+def test_a_letter_with_thousands_of_marks_keeps_them(answering):
+    text = "a" + ("\u0301" * 250 + "\ufe0f") * 190
+    assert answering(correct(text + "は雨。", profile=ruled(("", "雨", "海", ""))))["text"] == text + "は海。"
+
+
+def test_a_page_gets_the_same_corrections_whole_and_in_the_clients_pieces(answering):
+    text = "が降る。今日は東京の森で雨\n\nが降るから、本を読みます。\n"
+    request = correct(
+        text * 13 + "が降る。今日は東京の森で雨\n\nが" + "降" * 8 + "、\n" + text, profile=ruled(("雨", "が", "の", ""))
+    )
+    whole, *pieces = (each["text"] for each in answering([request, *split_request(request).values()]))
+    assert (len(pieces), "".join(pieces), "雨が" in bare(whole)) == (2, whole, False)
 
 
 @pytest.mark.parametrize("kind", ["ipadic", "characters", "xlm-roberta"])
@@ -186,6 +228,7 @@ def test_a_stored_profile_of_format_1_still_works(answering):
     [
         ({"profile": "scanner.json"}, "'profile' must be the JSON object that 'anaume learn' wrote"),
         ({"profile": {"format_version": 2}}, "has format_version 2, and this anaume reads 1"),
+        ({"profile": {"format_version": "1"}}, "damaged at 'format_version'"),
         ({"profile": {"format_version": 1, "rules": "a\tb"}}, "damaged at 'rules': line 1 is not a rule"),
         ({"profile": ruled(("", "", "a", ""))}, "line 1 is not a rule"),
         ({"profile": {"format_version": 1, "trust": {"model": float("nan")}}}, "damaged at 'trust.model'"),
@@ -193,8 +236,9 @@ def test_a_stored_profile_of_format_1_still_works(answering):
         ({"protect": "雨"}, "'protect' must be a list of strings"),
         ({"protect": ["雨", " "]}, "'protect' must be a list of strings that are not blank"),
         ({"protect": ["a"] * 10_001}, "the limit is 10,000"),
+        ({"text": "雨" * 5000, "protect": ["雨" * 2500]}, "overlap too often"),
     ],
 )
 def test_a_bad_field_is_told_its_cause(bundle, fields, cause):
     with pytest.raises(InvalidRequest, match=cause):
-        ask(bundle("ipadic"), correct("雨", **fields))
+        ask(bundle("ipadic"), correct("雨") | fields)
