@@ -33,7 +33,8 @@ def check(scratch: Path) -> None:
     hosts.chmod(0o644)
     with ExitStack() as stack:
         for name in ("model", "gateway"):
-            flags = [*pairs("--env", config[name]["environment"]), f"--volume={hosts}:/etc/hosts:ro"]
+            # Without --no-hosts, buildah sometimes mounts its own file over this one.
+            flags = [*pairs("--env", config[name]["environment"]), "--no-hosts", f"--volume={hosts}:/etc/hosts:ro"]
             flags += [f"--cap-drop={capability}" for capability in config[name]["cap_drop"]]
             require(output(*inside(name, flags), "id", "-u") == "10001", f"{name} does not run as uid 10001.")
             stack.enter_context(serving(name, flags, config[name]["command"]))
