@@ -175,7 +175,7 @@ def test_a_protected_string_is_never_changed_however_it_is_written(answering):
     "text",
     [
         "The quick brown f0x jumps ovcr the lazy dog - playing.",
-        "The word 日本 is not the same as カメラ.",
+        "The word 日本 means Japan, and カメラ means camera.",
         "今天東京下大雨，我們一起去大學看書。",
         "오늘은 日本 東京에 갑니다.",
     ],
