@@ -18,7 +18,7 @@ from model_server.text.tokenizer import Tokenizer
 IS_LETTER = re.compile(LETTER)
 _HIRAGANA = re.compile("[ぁ-ゖ]")
 # Without hiragana, these show Korean, a whole sentence of Chinese, and English. Japanese names have none of them.
-_FOREIGN = re.compile(r"[가-힣]|[一-鿿,、]{12}[。!?]|(?: [A-Za-z,]+){3}")
+_FOREIGN = re.compile(r"[가-힣]|[一-鿿,、]{12}[。!?]|(?: [A-Za-z]\S*){3}")
 _DASHES = "-‐–—―−"
 # What a scanner is likeliest to miss, and a sentence to need.
 _OFTEN_MISSED = "のをにはがともでしてたいるっーッン"
