@@ -1,4 +1,4 @@
-# Every image. docker-bake.hcl names them, and docs/containers.md describes the arguments.
+# Every image. docker-bake.hcl names them, and docs/deploy.md describes the arguments.
 
 ARG HARDWARE=cpu
 ARG PYTHON_IMAGE=public.ecr.aws/docker/library/python:3.11-slim-bookworm

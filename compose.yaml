@@ -1,4 +1,4 @@
-# `docker compose up` builds both tiers and serves on http://127.0.0.1:8080. See docs/containers.md.
+# `docker compose up` builds both tiers and serves on http://127.0.0.1:8080. See docs/deploy.md.
 # A key with no value is passed on from the environment or from .env, if it is set there.
 name: anaume
 

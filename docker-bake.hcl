@@ -1,4 +1,4 @@
-# `docker buildx bake [TARGET…]`. Each variable is read from the environment; docs/containers.md describes them.
+# `docker buildx bake [TARGET…]`. Each variable is read from the environment; docs/deploy.md describes them.
 
 variable "REGISTRY" { default = "" }
 variable "TAG" { default = "latest" }

@@ -1,4 +1,4 @@
-# Container images. docs/containers.md describes the targets and their variables.
+# Container images. docs/deploy.md and CONTRIBUTING.md describe the targets and their variables.
 
 PYTHON ?= python3
 HARDWARE ?= cpu

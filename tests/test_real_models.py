@@ -178,7 +178,7 @@ def test_the_readmes_examples(client):
     env = clean_environment({"ANAUME_URL": str(client.base_url), "PATH": f"{Path(ANAUME).parent}:{os.environ['PATH']}"})
     commands = re.findall(r"^(?:curl|anaume fill) .*", readme, re.MULTILINE)
     outputs = [subprocess.check_output(command, shell=True, env=env, text=True) for command in commands]
-    assert json.loads(outputs[0])["labels"][0] == "京"
+    assert json.loads(outputs[0])["labels"][0] == "雪"
     assert len(outputs) > 1
     assert all("bert-base-multilingual-cased:1" in output for output in outputs)
     (program,) = re.findall(r"```python\n(.*?)```", readme, re.DOTALL)

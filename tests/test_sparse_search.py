@@ -25,7 +25,7 @@ PASSAGES = [
 def run_example(passages, capsys):
     """In the working folder. Returns the hits that it prints."""
     (example,) = re.findall(
-        r"```python\n(.*?)```", Path(__file__).parents[1].joinpath("docs/sparse.md").read_text(), re.S
+        r"```python\n(.*?)```", Path(__file__).parents[1].joinpath("docs/tasks.md").read_text(), re.S
     )
     Path("passages.txt").write_text("\n\n".join(passages), "utf-8")
     Path("example.py").write_text(example)

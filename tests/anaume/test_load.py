@@ -113,7 +113,7 @@ os.wait()
 
 
 def test_the_manuals_notebook_runs_in_a_real_kernel(checkpoint, tmp_path):
-    page = Path(__file__).parents[2].joinpath("docs/notebooks.md").read_text()
+    page = Path(__file__).parents[2].joinpath("docs/client.md").read_text().split("## Without a server")[1]
     cells = re.findall(r"```python\n(.*?)```", page, re.DOTALL)
     name, shown = "google-bert/bert-base-multilingual-cased", []
     # A folder with a Hub model's name is used in its place.

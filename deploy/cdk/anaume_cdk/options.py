@@ -57,13 +57,13 @@ class Options:
         if self.ami and not self.neuron:
             raise OptionError("ami is for Inferentia hosts. A cpu task runs on Fargate, which has no AMI.")
         if self.dev and not self.zones:
-            raise OptionError("dev needs zones: only some zones have Inf1. docs/ecs.md shows how to list them.")
+            raise OptionError("dev needs zones: only some zones have Inf1. docs/aws.md shows how to list them.")
         if not self.tag:
             return
         if len(self.zones) == 1 or (self.neuron and not self.zones):
             raise OptionError(
                 f"zones must name two or more zones that offer {self.hardware}, as the load balancer needs two. "
-                "docs/ecs.md shows how to list them."
+                "docs/aws.md shows how to list them."
             )
         if not self.certificate and self.allow == (_EVERYONE,):
             raise OptionError(

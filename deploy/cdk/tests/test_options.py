@@ -63,8 +63,8 @@ def test_the_command_reports_a_refusal_without_a_traceback(tmp_path):
 
 
 def test_the_manual_lists_every_option_and_its_example_is_valid():
-    page = (HOME.parents[1] / "docs/ecs.md").read_text()
-    table = page.split("## Options")[1].split("\n## ")[0]
+    page = (HOME.parents[1] / "docs/aws.md").read_text()
+    table = page.split("### Options")[1].split("\n#")[0]
     assert re.findall(r"^\| `(\w+)`", table, re.MULTILINE) == [field.name for field in fields(Options)]
     (example,) = re.findall(r"```json\n(.*?)```", page, re.DOTALL)
     assert Options.read(json.loads(example)).tag

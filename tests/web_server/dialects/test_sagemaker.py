@@ -241,7 +241,7 @@ def test_the_multi_model_contract(bundle, checkpoint, runtime, tmp_path):
 
 def test_the_manuals_calls_fit_the_aws_api(monkeypatch):
     """botocore validates each call's parameters; only the answers are made up."""
-    page = (Path(__file__).parents[3] / "docs/sagemaker.md").read_text()
+    page = (Path(__file__).parents[3] / "docs/aws.md").read_text()
     session, called = boto3.Session("none", "none", region_name="ap-northeast-1"), []
 
     def answer(model, **_):
@@ -251,4 +251,4 @@ def test_the_manuals_calls_fit_the_aws_api(monkeypatch):
     session.events.register("before-call", answer)
     monkeypatch.setattr(boto3, "client", functools.partial(session.client, endpoint_url="http://127.0.0.1:1"))
     exec("\n".join(re.findall(r"```python\n(.*?)```", page, re.DOTALL)), {})
-    assert {"CreateEndpoint", "InvokeEndpoint", "CreateTransformJob"} <= set(called)
+    assert {"CreateEndpoint", "InvokeEndpoint", "CreateTransformJob", "CreateProcessingJob"} <= set(called)
