@@ -58,7 +58,8 @@ def learn(
     except OSError as error:
         raise AnaumeError(f"Cannot write {out}: {error.strerror}.") from None
     rules = parse_rules(learned.profile.rules)
-    commonest = [f"{each.read or '∅'}→{each.true or '∅'}" for each in rules if not each.left + each.right]
+    usual = (each for each in rules if each.helped > each.seen / 2)
+    commonest = list(dict.fromkeys(f"{each.read or '∅'}→{each.true or '∅'}" for each in usual))
     print(f"Wrote {out}, with {len(rules):,} rules from {learned.sentences:,} sentences.")
     print(f"The commonest edits: {'  '.join(commonest[:_SHOWN_EDITS])}\n" * bool(commonest))
     print(f"On {learned.held_out:,} sentences that were held out:")

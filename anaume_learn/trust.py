@@ -8,8 +8,7 @@ from numpy.typing import NDArray
 
 from anaume.api.profile import Trust
 from anaume_learn.pairs import Pair
-from model_server.tasks.correct.scanned import SAFE_LOG_ODDS
-from model_server.tasks.correct.search import Search
+from model_server.tasks.correct.search import SAFE_LOG_ODDS, Search
 from model_server.tasks.correct.trial import READINGS
 
 # How strongly the weights are drawn to their defaults. With few pairs they then stay near those.

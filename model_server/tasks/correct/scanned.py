@@ -12,13 +12,13 @@ from model_server.passes import Pass, Results
 from model_server.tasks.base import STEP_TOKENS
 from model_server.tasks.correct.edits import Edit, Protection
 from model_server.tasks.correct.rules import rules_of
-from model_server.tasks.correct.search import Effort, Search, together
+from model_server.tasks.correct.search import SAFE_LOG_ODDS, Effort, Search, together
 from model_server.tasks.correct.sentences import Sentence, sentences
 from model_server.tasks.correct.weights import built_in
 from model_server.text.cleaned import Cleaned
 
-# An edit with these log-odds has the default threshold as its gain, and each unit more adds this much.
-SAFE_LOG_ODDS, _GAIN_PER_UNIT = 0.5, 2
+# An edit with safe log-odds has the default threshold as its gain, and each unit more adds this much.
+_GAIN_PER_UNIT = 2
 # Proposing edits for a character takes as long as tokenizing this many.
 _WORK_PER_CHAR = 200
 # A model's first correction indexes its vocabulary, which must not hold up the event loop.

@@ -3,6 +3,7 @@
 It looks at every token, proposes edits, and then spends what is left on the edits that are likeliest to be right.
 """
 
+import math
 from collections.abc import Callable, Generator, Sequence
 from typing import NamedTuple
 
@@ -20,6 +21,8 @@ from model_server.tasks.correct.trial import READINGS, Slot, Trial
 from model_server.tasks.correct.weights import Network
 from model_server.tasks.scoring import ScoredText
 
+# By default, an edit is made at odds of two to one. Most that pass are far above that.
+SAFE_LOG_ODDS = 0.7
 # The first reading hides every fifth token in each pass, unless that would take over half of the budget.
 _LOOK_PASSES = 5
 # Passes that wait for the same earlier results. Fewer waste less, and more keep the backend busier.
@@ -92,7 +95,7 @@ class Search:
         read = [(self.log_odds(trial), trial) for trial in self.trials if trial.readings == READINGS]
         best: dict[Edit, float] = {}
         taken: dict[Edit, range] = {}
-        for log_odds, trial in sorted(read, key=lambda each: -each[0]):
+        for log_odds, trial in sorted(read, key=lambda each: -_worth(each[0], each[1].edit)):
             for part in trial.edit.parts or [trial.edit]:
                 if not any(self._are_rivals(part, trial.changed or range(0), *other) for other in taken.items()):
                     best[part], taken[part] = log_odds, trial.changed or range(0)
@@ -154,6 +157,12 @@ def _weigh(trials: Sequence[Trial], networks: Sequence[Network]) -> None:
         if some := [trial for trial in trials if trial.readings == readings]:
             for trial, log_odds in zip(some, network.log_odds([each.evidence[-1] for each in some]), strict=True):
                 trial.log_odds += log_odds
+
+
+def _worth(log_odds: float, edit: Edit) -> float:
+    """A part of a cure is likelier to help than all of it, so among safe edits, length counts too."""
+    size = 1 if edit.parts else max(edit.end - edit.start, len(edit.replacement))
+    return log_odds if log_odds <= SAFE_LOG_ODDS else SAFE_LOG_ODDS + size * math.tanh(log_odds / 2)
 
 
 def _are_apart(one: Slot, other: Slot) -> bool:
