@@ -6,13 +6,15 @@ from dataclasses import dataclass, field
 from itertools import accumulate, product
 from typing import NamedTuple
 
-from anaume.api.profile import END, LONGEST_CONTEXT, LONGEST_EDIT, START, Rule
+from anaume.api.profile import END, FORMAT_VERSION, LONGEST_CONTEXT, LONGEST_EDIT, START, Profile, Rule, Trust
 from anaume.limits import MAX_PROFILE_CHARS
 from anaume_learn.pairs import Pair
+from model_server.model import Model
 from model_server.tasks.correct.rules import Matcher
 
 # A rule with a context is kept only if it helps at least this often.
 _WORTH_KEEPING = 0.15
+_MOST_CHARACTERS = 10_000
 
 
 class _Pattern(NamedTuple):
@@ -30,6 +32,7 @@ class _Pattern(NamedTuple):
 @dataclass
 class Counts:
     needed: Counter[_Pattern] = field(default_factory=Counter)
+    written: Counter[str] = field(default_factory=Counter)
     helped: Counter[_Pattern] = field(default_factory=Counter)
     seen: Counter[_Pattern] = field(default_factory=Counter)
 
@@ -39,6 +42,7 @@ def count(folds: Sequence[Sequence[Pair]]) -> list[Counts]:
     counts = [Counts(Counter(pattern for pair in fold for pattern in _patterns(pair))) for fold in folds]
     matcher = Matcher({pattern for each in counts for pattern in each.needed})
     for each, fold in zip(counts, folds, strict=True):
+        each.written.update("".join("".join(pair.read for pair in fold).split()))
         for pair, copies in Counter(fold).items():
             for edit, pattern in matcher.matches(pair.read):
                 each.seen[pattern] += copies
@@ -46,13 +50,24 @@ def count(folds: Sequence[Sequence[Pair]]) -> list[Counts]:
     return counts
 
 
-def rules_from(folds: Iterable[Counts]) -> list[Rule]:
-    """Those that helped most often come first. There are as many as fit in a profile."""
+def profile_from(folds: Iterable[Counts], trust: Trust, model: Model) -> Profile:
     total = Counts()
     for each in folds:
         total.needed.update(each.needed)
+        total.written.update(each.written)
         total.helped.update(each.helped)
         total.seen.update(each.seen)
+    return Profile(
+        format_version=FORMAT_VERSION,
+        model=model.id.name,
+        trust=trust,
+        written="".join(f"{character}{times} " for character, times in total.written.most_common(_MOST_CHARACTERS)),
+        rules="\n".join(each.line for each in _rules(total)),
+    )
+
+
+def _rules(total: Counts) -> list[Rule]:
+    """Those that helped most often come first. There are as many as fit in a profile."""
 
     def is_kept(pattern: _Pattern) -> bool:
         helped, seen = total.helped[pattern], total.seen[pattern]

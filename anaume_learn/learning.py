@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from anaume.api.correct import CorrectRequest
-from anaume.api.profile import FORMAT_VERSION, Profile, Rule, Trust
+from anaume.api.profile import Profile, Trust
 from anaume.errors import AnaumeError
 from anaume.settings import StoreSettings
 from anaume_batch.options import Options
@@ -17,7 +17,7 @@ from anaume_eval.examples import Example
 from anaume_eval.figures import Figure
 from anaume_eval.judges.correct import CorrectJudge
 from anaume_eval.running import Judged, run_model
-from anaume_learn.counting import Counts, count, rules_from
+from anaume_learn.counting import Counts, count, profile_from
 from anaume_learn.pairs import Pair, sentence_pairs
 from anaume_learn.searching import searched
 from anaume_learn.trust import Case, fit_trust
@@ -54,15 +54,13 @@ def learn(
         folds = _folds(_usable([sentence_pairs(each.request.text, each.answer, model) for each in examples], progress))
         counts = count(folds)
         trust = _fit(model, folds[1:], counts[1:], progress)
-    held_out, name = _first_chars(folds[0], _HELD_OUT_CHARS), model.id.name
+    held_out = _first_chars(folds[0], _HELD_OUT_CHARS)
     progress.start("Measuring on the held-out sentences", 2 * len(held_out))
     without, with_profile = (
         _measure(held_out, profile, folder, options, settings, progress)
-        for profile in (None, _profile(name, rules_from(counts[1:]), trust))
+        for profile in (None, profile_from(counts[1:], trust, model))
     )
-    return Learned(
-        _profile(name, rules_from(counts), trust), sum(map(len, folds)), len(held_out), without, with_profile
-    )
+    return Learned(profile_from(counts, trust, model), sum(map(len, folds)), len(held_out), without, with_profile)
 
 
 def _usable(records: list[list[Pair]], progress: Progress) -> list[list[Pair]]:
@@ -107,7 +105,7 @@ def _fit(model: Model, folds: Sequence[Sequence[Pair]], counts: Sequence[Counts]
     progress.start("Reading", sum(map(len, samples)))
     trust, cases = Trust(), list[Case]()
     for sample, own in zip(samples, counts, strict=True):
-        rules = Rules(rules_from(each for each in counts if each is not own), trust)
+        rules = Rules(profile_from((each for each in counts if each is not own), trust, model))
         for pair, search in searched(model, ((pair, Search(model, pair.read, rules)) for pair in sample), built_in()):
             cases.append(Case.of(pair, search))
             progress.advance(1)
@@ -130,12 +128,6 @@ def _measure(
     ]
     run = run_model(folder, examples, judge, options, settings, progress.advance)
     return dict(judge.findings([each.tally for each in run.outcomes if isinstance(each, Judged)]).figures)
-
-
-def _profile(model: str, rules: Sequence[Rule], trust: Trust) -> Profile:
-    return Profile(
-        format_version=FORMAT_VERSION, model=model, trust=trust, rules="\n".join(each.line for each in rules)
-    )
 
 
 def _first_chars(pairs: Sequence[Pair], chars: int) -> list[Pair]:

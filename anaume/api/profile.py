@@ -68,8 +68,10 @@ class Trust(BaseModel):
     narrowest_rule: Weight = 0
     widest_rule: Weight = 0
     rules_matched: Weight = 0
+    often_wrong: Weight = 0
     often_misread: Weight = 0
-    often_needed: Weight = 0
+    unlike_with_rule: Weight = 0
+    unlike_often_misread: Weight = 0
     removed: Weight = 0
     added: Weight = 0
     long_edit: Weight = 0
@@ -81,7 +83,13 @@ class Profile(BaseModel):
     format_version: Literal[1]
     model: str = Field("", max_length=256, description="The model that `trust` was fitted with.")
     trust: Trust = Trust()
-    # One string, so that an array of requests stays within the limit on JSON values.
+    # These are strings, so that an array of requests stays within the limit on JSON values.
+    written: str = Field(
+        "",
+        max_length=MAX_PROFILE_CHARS,
+        pattern=r"^(\S[0-9]{1,9} )*$",
+        description="How often the scanner wrote each character: the character, the count, and a space.",
+    )
     rules: Annotated[str, AfterValidator(_checked)] = Field(
         "",
         max_length=MAX_PROFILE_CHARS,

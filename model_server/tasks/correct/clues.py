@@ -43,11 +43,13 @@ class Clues:
         old, new, offer = self._text[start:end][:1], replacement[:1], self._proposals.offers.get(edit)
         # A scanner often writes both of two readings of one character, so a deletion looks at the neighbours.
         others = [new] if new else [self._text[start - 1 : start], self._text[end : end + 1]]
+        cosine, rank = max(_likeness(old, other) for other in others)
         clues = [
             *unchanged,
             *spelling,
             bool(parts),
-            *max(_likeness(old, other) for other in others),
+            cosine,
+            rank,
             new in LOOK_ALIKES.get(old, ()),
             _unvoiced(old) == _unvoiced(new),
             offer is not None,
@@ -57,7 +59,7 @@ class Clues:
         ]
         is_rare_spelling = _letter(old).is_rare and parse.word.is_name
         is_name = old >= "一" and new >= "一" and (old_parse.is_person or parse.is_person or is_rare_spelling)
-        return Trial(edit, clues, _NAME_LOG_ODDS if is_name else 0)
+        return Trial(edit, clues, _NAME_LOG_ODDS if is_name else 0, rank / _UNLIKE[1])
 
     def _spelling(self, start: int, end: int, written: str) -> tuple[dictionary.Parse, list[float]]:
         """How well `written` fits in this place."""

@@ -43,8 +43,8 @@ class Proposals:
         self.offers = dict(sorted(self._offered(tokenizer), key=lambda each: each[1]))
         """The edits that the model itself would make, with their log-probabilities."""
 
-    def edits(self) -> set[Edit]:
-        """They change only Japanese letters, and dashes beside those."""
+    def edits(self, often_misread: str) -> set[Edit]:
+        """They change only Japanese letters, and dashes beside those. `often_misread` may have become anything."""
         text, edits = self.text, set(self.offers)
         for character in set(text):
             for other in LOOK_ALIKES.get(character, "ー一" if character in _DASHES else ""):
@@ -54,7 +54,7 @@ class Proposals:
             place for place, character in enumerate(text) if IS_LETTER.match(character) and self._is_suspect(place)
         ]
         for place in suspects:
-            edits.update(self._swaps(place), [Edit(place, place + 1, "")])
+            edits.update(self._swaps(place), self._restorations(place, often_misread), [Edit(place, place + 1, "")])
         edits.update(*map(self._insertions, {place + side for place in suspects for side in (0, 1)}))
         return set(filter(self._is_japanese, edits))
 
@@ -90,6 +90,13 @@ class Proposals:
         }
         favoured = (each for table in (costs, words) for each in heapq.nsmallest(_FAVOURED, table, table.__getitem__))
         yield from (Edit(place, place + 1, each) for each in (*near[:_NEAREST], *favoured))
+
+    def _restorations(self, place: int, characters: str) -> Iterator[Edit]:
+        if characters and self.text[place] >= "一":
+            left, right = self.around(place, place + 1, _GLANCE)
+            now, *costs = dictionary.costs(left, self.text[place] + characters, right)
+            best = heapq.nsmallest(_FAVOURED, zip(costs, characters, strict=True))
+            yield from (Edit(place, place + 1, each) for cost, each in best if cost < now)
 
     def _insertions(self, place: int) -> Iterator[Edit]:
         left, right = self.around(place, place, _GLANCE)

@@ -8,11 +8,14 @@ from collections.abc import Iterable, Iterator, Sequence
 from operator import mul
 from typing import Generic, Protocol, TypeVar
 
-from anaume.api.profile import END, START, Profile, Rule, Trust, parse_rules
+from anaume.api.profile import END, START, Profile, Rule, parse_rules
 from model_server.tasks.correct.edits import Edit
+from model_server.tasks.correct.trial import READINGS, Trial
 
 # A profile comes with the request, so the work that it can cause is bounded.
 _RULES_PER_PATTERN, _EDITS_PER_SENTENCE, _EDITS_PER_CHAR = 16, 200, 20
+_OFTEN_MISREAD = 200
+_WRONG_DOUBT, _MISREAD_DOUBT = 30, 8
 
 
 class InContext(Protocol):
@@ -49,13 +52,19 @@ class Matcher(Generic[R]):
 
 
 class Rules:
-    def __init__(self, rules: Sequence[Rule], trust: Trust) -> None:
-        self._matcher, self._trust = Matcher(rules, _RULES_PER_PATTERN), list(trust.model_dump().values())
-        self._misread, self._needed = dict[str, float](), Counter[str]()
+    def __init__(self, profile: Profile) -> None:
+        rules = parse_rules(profile.rules)
+        self._matcher, self._trust = Matcher(rules, _RULES_PER_PATTERN), list(profile.trust.model_dump().values())
+        self._written = Counter({each[0]: int(each[1:]) for each in profile.written.split(" ") if each})
+        self._wrong, self._misread = Counter[str](), Counter[str]()
         for rule in rules:
-            if not rule.left + rule.right:
-                self._misread[rule.read] = self._misread.get(rule.read, 0) + rule.helped / (rule.seen + 2)
-                self._needed[rule.true] += rule.helped
+            if not rule.left + rule.right and len(rule.read) == 1 >= len(rule.true):
+                self._wrong[rule.read] += rule.helped
+                self._misread[rule.true] += rule.helped * bool(rule.true)
+        self._rate = (self._wrong.total() + 1) / (self._written.total() + 100)
+        often = sorted(self._misread, key=lambda each: -self._misread[each] / (self._written[each] + 2))
+        self.often_misread = "".join(often[:_OFTEN_MISREAD])
+        """What was printed where this scanner fails most. It may read these as anything."""
 
     def matches(self, sentence: str) -> dict[Edit, list[Rule]]:
         found: dict[Edit, list[Rule]] = {}
@@ -64,8 +73,10 @@ class Rules:
         most = min(_EDITS_PER_SENTENCE, _EDITS_PER_CHAR * len(sentence))
         return dict(heapq.nlargest(most, found.items(), lambda each: max(map(_log_odds, each[1]))))
 
-    def evidence(self, read: str, true: str, rules: Sequence[Rule], model: float, is_read: bool) -> list[float]:
-        """In the order of `Trust`. `model` is the log-odds by the built-in weights."""
+    def evidence(self, read: str, true: str, rules: Sequence[Rule], trial: Trial) -> list[float]:
+        """In the order of `Trust`."""
+        wrong = self._excess(self._wrong[read], self._written[read], _WRONG_DOUBT)
+        misread = self._excess(self._misread[true], self._misread[true] + self._written[true], _MISREAD_DOUBT)
         is_long, ruled = max(len(read), len(true)) > 1, [0.0] * 7
         if rules:
             best, by_context = max(rules, key=_log_odds), sorted(rules, key=lambda rule: (_context(rule), rule.seen))
@@ -73,10 +84,13 @@ class Rules:
             ruled = [1, _log_odds(best), math.log(best.helped + 1), _context(best), *ends, math.log(len(rules))]
         return [
             1,
-            *(model * each for each in (True, bool(rules), is_long, not is_read)),
+            *(trial.log_odds * each for each in (True, bool(rules), is_long, trial.readings < READINGS)),
             *ruled,
-            math.sqrt(self._misread.get(read, 0)),
-            math.log1p(self._needed[true]) if true else 0,
+            wrong,
+            misread,
+            # The built-in weights distrust an edit between unlike shapes, which the counts can overrule.
+            trial.unlikeness * bool(rules),
+            trial.unlikeness * max(0, misread),
             min(4, len(read)),
             min(4, len(true)),
             is_long,
@@ -85,10 +99,12 @@ class Rules:
     def log_odds(self, evidence: Sequence[float]) -> float:
         return float(sum(map(mul, self._trust, evidence)))
 
+    def _excess(self, errors: int, occurrences: int, doubt: float) -> float:
+        """The log of a character's rate of errors over the usual one, as if seen `doubt` more times at that."""
+        return math.log((errors / self._rate + doubt) / (occurrences + doubt))
 
-@functools.lru_cache(8)
-def rules_of(profile: Profile) -> Rules:
-    return Rules(parse_rules(profile.rules), profile.trust)
+
+rules_of = functools.lru_cache(8)(Rules)
 
 
 def _context(rule: Rule) -> int:

@@ -63,7 +63,8 @@ class Search:
             return
         self._look = yield from look_at(self.scored, self._look_passes)
         proposals = Proposals(self._model.tokenizer, self.text, self._look)
-        edits = sorted(filter(allows, self._ruled.keys() | (proposals.edits() if self._is_japanese else set())))
+        misread = self._rules.often_misread if self._rules else ""
+        edits = sorted(filter(allows, self._ruled.keys() | (proposals.edits(misread) if self._is_japanese else set())))
         self.trials = list(map(Clues(proposals).trial, edits))
         _weigh(self.trials, networks)
         if not networks:
@@ -88,7 +89,7 @@ class Search:
         assert self._rules
         edit = (trial.edit.parts or [trial.edit])[0]
         read, rules = self.text[edit.start : edit.end], self._ruled.get(edit, ())
-        return self._rules.evidence(read, edit.replacement, rules, trial.log_odds, trial.readings == READINGS)
+        return self._rules.evidence(read, edit.replacement, rules, trial)
 
     def verdicts(self) -> dict[Edit, float]:
         """The best edit in each place, with its log-odds. Edits that are close together may be cures for one error."""

@@ -20,8 +20,10 @@ class Slot(NamedTuple):
 
 
 class Trial:
-    def __init__(self, edit: Edit, clues: Sequence[float], log_odds: float) -> None:
+    def __init__(self, edit: Edit, clues: Sequence[float], log_odds: float, unlikeness: float) -> None:
         self.edit = edit
+        self.unlikeness = unlikeness
+        """How far apart the two shapes are, from 0 to about 1."""
         self.evidence = [list(clues)]
         """The inputs of the built-in weights: before any reading, and after each."""
         self.log_odds = log_odds
