@@ -17,6 +17,8 @@ _RIDGE, _STEPS = 4.0, 30
 _HOPELESS = -9
 # The share of the right sentences that a profile may change. It is under 1%, to leave room for chance.
 _CLEAN_CHANGED = 0.006
+# The share of edits that must be right, if a profile is to make them at lower odds than usual.
+_PRECISION = 0.9
 
 
 class Case(NamedTuple):
@@ -49,7 +51,23 @@ def fit_trust(cases: Sequence[Case]) -> Trust:
         curve = (evidence.T * chances * (1 - chances)) @ evidence + _RIDGE * np.eye(len(weights))
         step = np.linalg.solve(curve, slope)
         weights = weights - step / max(1, 2 * np.abs(step).max())
-    # The best edit of each right sentence shows how high the bar must be.
-    temptations = [(each.evidence[each.was_read] @ weights).max(initial=-99) for each in cases if each.is_clean]
-    weights[0] -= max(0, np.quantile(temptations or [-99], 1 - _CLEAN_CHANGED, method="higher") - SAFE_LOG_ODDS)
+    weights[0] += SAFE_LOG_ODDS - _bar(cases, weights)
     return Trust(**dict(zip(Trust.model_fields, weights.round(4).tolist(), strict=True)))
+
+
+def _bar(cases: Sequence[Case], weights: NDArray[np.float64]) -> float:
+    """The log-odds above which edits are made: as low as is safe for this scanner, but no lower than even odds."""
+    read = [each.evidence[each.was_read] @ weights for each in cases]
+    temptations = [odds.max(initial=-99) for odds, each in zip(read, cases, strict=True) if each.is_clean]
+    log_odds, is_right = (
+        np.concatenate(read),
+        np.concatenate([np.compress(each.was_read, each.is_right) for each in cases]),
+    )
+    precise = (
+        bar
+        for bar in np.arange(0, SAFE_LOG_ODDS, 0.1)
+        if is_right[log_odds > bar].sum() > _PRECISION * (log_odds > bar).sum()
+    )
+    return float(
+        max(next(precise, SAFE_LOG_ODDS), np.quantile(temptations or [-99], 1 - _CLEAN_CHANGED, method="higher"))
+    )

@@ -7,9 +7,7 @@ import math
 from collections.abc import Callable, Generator, Sequence
 from typing import NamedTuple
 
-import numpy as np
-
-from anaume.limits import CORRECT_TOKENS_PER_CHAR, MAX_MASKS
+from anaume.limits import CORRECT_TOKENS_PER_CHAR
 from model_server.model import Model
 from model_server.passes import Pass, Results
 from model_server.tasks.correct.clues import Clues
@@ -17,7 +15,8 @@ from model_server.tasks.correct.edits import Edit
 from model_server.tasks.correct.look import look_at
 from model_server.tasks.correct.proposals import Proposals, is_japanese
 from model_server.tasks.correct.rules import Rules
-from model_server.tasks.correct.trial import READINGS, Slot, Trial
+from model_server.tasks.correct.slots import SharedPass
+from model_server.tasks.correct.trial import READINGS, Trial
 from model_server.tasks.correct.weights import Network
 from model_server.tasks.scoring import ScoredText
 
@@ -27,8 +26,6 @@ SAFE_LOG_ODDS = 0.7
 _LOOK_PASSES = 5
 # Passes that wait for the same earlier results. Fewer waste less, and more keep the backend busier.
 _PASSES_AT_ONCE = 2
-# This many of the sentence's own tokens stay between two slots of a pass.
-_SLOT_GAP = 1
 _MOST_TRIALS = 48
 
 
@@ -71,16 +68,10 @@ class Search:
             return
         self._left, self._open = self._most - self._least, sorted(self.trials, key=self.log_odds)[-_MOST_TRIALS:]
         while passes := self._next_passes():
-            results = yield list(passes)
-            for each, trials in passes.items():
-                for trial, offset in trials.items():
-                    at = {place: results[each][each.masks.index(offset + place)] for place in trial.hidden()}
-                    scores = {
-                        place: float(at[place].named[each.named.index(token)])
-                        for place, token in trial.hidden().items()
-                    }
-                    trial.record(scores, next((float(one.best[0]) for one in at.values()), 0), self._look)
-            _weigh([trial for trials in passes.values() for trial in trials], networks)
+            results = yield [each.pass_ for each in passes]
+            for each in passes:
+                each.record(results[each.pass_])
+            _weigh([trial for each in passes for trial in each.trials], networks)
 
     def log_odds(self, trial: Trial) -> float:
         return self._rules.log_odds(self.profile_evidence(trial)) if self._rules else trial.log_odds
@@ -105,52 +96,27 @@ class Search:
     def _are_rivals(self, one: Edit, its_tokens: range, other: Edit, other_tokens: range) -> bool:
         if one.start <= other.end and other.start <= one.end:
             return True
-        is_repeat = (self.text[one.start : one.end], one.replacement) == (
-            self.text[other.start : other.end],
-            other.replacement,
-        )
+        is_repeat = len({(self.text[each.start : each.end], each.replacement) for each in (one, other)}) == 1
         return bool({*its_tokens} & {*other_tokens}) and not (is_repeat and one.replacement)
 
-    def _next_passes(self) -> dict[Pass, dict[Trial, int]]:
-        """Each with its trials, and where their slots begin in it."""
+    def _next_passes(self) -> list[SharedPass]:
         odds = {trial: self.log_odds(trial) for trial in self._open if trial.readings < READINGS}
         waiting = [each for each in sorted(odds, key=lambda one: -odds[one]) if odds[each] > self._effort.worth_a_slot]
         self._open = waiting = [each for each in waiting if self._is_spelled(each)]
-        passes: dict[Pass, dict[Trial, int]] = {}
+        passes: list[SharedPass] = []
         while waiting and len(passes) < _PASSES_AT_ONCE and odds[waiting[0]] > self._effort.worth_a_pass:
-            each, trials = self._pack(waiting)
-            # A trial counts only once it has had both readings, so the last pass is kept for second ones.
-            if (2 if not waiting[0].readings else 1) * len(each.ids) > self._left or not trials:
+            shared = SharedPass(self._model, self._look, waiting)
+            # A trial counts only once it has had all its readings, so the last tokens go to those that have begun.
+            if (READINGS - waiting[0].readings) * len(shared.pass_.ids) > self._left or not shared.trials:
                 waiting = waiting[1:]
                 continue
-            passes[each], self._left = trials, self._left - len(each.ids)
-            waiting = [trial for trial in waiting if trial not in trials]
+            passes.append(shared)
+            self._left -= len(shared.pass_.ids)
+            waiting = [trial for trial in waiting if trial not in shared.trials]
         return passes
 
     def _is_spelled(self, trial: Trial) -> bool:
         return trial.changed is not None or trial.spell(self._model.tokenizer, self.text, self._look)
-
-    def _pack(self, waiting: Sequence[Trial]) -> tuple[Pass, dict[Trial, int]]:
-        spec, own = self._model.tokenizer.spec, [piece.id for piece in self.scored.pieces]
-        slots: dict[Slot, list[Trial]] = {}
-        room, masks_left = self._model.manifest.max_tokens - len(spec.enclose(own)), MAX_MASKS
-        for trial in waiting:
-            slot = trial.slot(spec.mask_id)
-            growth = len(slot.ids) - (slot.end - slot.start)
-            if slot in slots:
-                slots[slot].append(trial)
-            elif growth <= room and len(slot.ids) <= masks_left and all(_are_apart(slot, each) for each in slots):
-                slots[slot], room, masks_left = [trial], room - growth, masks_left - len(slot.ids)
-        ids: list[int] = []
-        offsets, done = dict[Trial, int](), 0
-        for slot in sorted(slots):
-            ids += own[done : slot.start]
-            offsets |= dict.fromkeys(slots[slot], 1 + len(ids))
-            ids += slot.ids
-            done = slot.end
-        masks = sorted({offset + place for trial, offset in offsets.items() for place in trial.hidden()})
-        named = sorted({token for trial in offsets for token in trial.hidden().values()})
-        return Pass(np.array(spec.enclose(ids + own[done:]), np.int64), masks, 1, named), offsets
 
 
 def _weigh(trials: Sequence[Trial], networks: Sequence[Network]) -> None:
@@ -164,10 +130,6 @@ def _worth(log_odds: float, edit: Edit) -> float:
     """A part of a cure is likelier to help than all of it, so among safe edits, length counts too."""
     size = 1 if edit.parts else max(edit.end - edit.start, len(edit.replacement))
     return log_odds if log_odds <= SAFE_LOG_ODDS else SAFE_LOG_ODDS + size * math.tanh(log_odds / 2)
-
-
-def _are_apart(one: Slot, other: Slot) -> bool:
-    return one.end + _SLOT_GAP <= other.start or other.end + _SLOT_GAP <= one.start
 
 
 def together(runs: Sequence[Generator[list[Pass], Results, None]]) -> Generator[list[Pass], Results, None]:
