@@ -32,7 +32,8 @@ Weight = Annotated[
 PerToken = Annotated[bool, typer.Option("--per-token", help="Divide each text's score by its length before ranking.")]
 WholeWord = Annotated[bool, typer.Option("--whole-word", help="Offer complete words of one or more tokens.")]
 Threshold = Annotated[
-    float | None, typer.Option(help="The gain that a correction must pass. Raise it for fewer.", min=0, show_default="5")
+    float | None,
+    typer.Option(help="The gain that a correction must pass. Raise it for fewer.", min=0, show_default="5"),
 ]
 Confusion = Annotated[
     list[str] | None,

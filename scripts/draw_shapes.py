@@ -30,7 +30,7 @@ def draw(character: str, font: ImageFont.FreeTypeFont) -> NDArray[np.float32]:
     """Blurred, since a scanner confuses what still looks alike when the detail is gone."""
     image = Image.new("L", (_SIZE, _SIZE))
     ImageDraw.Draw(image).text((_SIZE / 2, _SIZE / 2), character, 255, font, anchor="mm")
-    return np.asarray(image.filter(ImageFilter.GaussianBlur(1.3)), np.float32) / 255
+    return np.asarray(image.filter(ImageFilter.GaussianBlur(1.3)), np.float32) / np.float32(255)
 
 
 def strokes(image: NDArray[np.float32]) -> NDArray[np.float32]:
