@@ -1,4 +1,4 @@
-"""The real ModernBERT and ALBERT, through both tiers."""
+"""The real ModernBERT, ALBERT and XLM-R, through both tiers."""
 
 import functools
 import shutil
@@ -68,3 +68,13 @@ def test_every_task(client, model):
     assert asked.correct(good.replace("their", "there"), confusions=[["their", "there"]], threshold=3).text == good
     assert "paris" in [word.lower() for word in asked.fill(TEXTS[0], whole_word=True).labels]
     assert asked.fill(TEXTS[0], targets=["Tokyo", "Paris"]).labels[0] == "Paris"
+
+
+def test_xlm_r_mends_what_is_too_doubtful_for_multilingual_bert_and_leaves_names(client):
+    names = "渡邊さんと齋藤さんは髙橋工務店で働いている。"
+    texts = {
+        "毎朝コ一ヒ一を飲んでがら、会社へ行く。": "毎朝コーヒーを飲んでから、会社へ行く。",
+        "来月から新しいシスムの運用が始まります。": "来月から新しいシステムの運用が始まります。",
+        names: names,
+    }
+    assert [each.text for each in client("FacebookAI/xlm-roberta-base").correct_many([*texts])] == [*texts.values()]
