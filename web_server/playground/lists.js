@@ -6,8 +6,8 @@ import { JAPANESE, languageOf } from "./text.js";
 import { words } from "./words.js";
 
 const QUOTED = /["“”]((?:[^"“”\s][^"“”]*)?)["“”]/;
-// The comma in "1,000" belongs to the number.
-const COMMA = /、|(?<!\d)[,，]|[,，](?!\d{3}(?!\d))/;
+// The comma in "1,000" or "１，０００" belongs to the number.
+const COMMA = /、|(?<!\p{Nd})[,，]|[,，](?!\p{Nd}{3}(?!\p{Nd}))/u;
 // In a list with commas, an ordinary space belongs to "Los Angeles". It never belongs to a Japanese word.
 const WITH_COMMAS = new RegExp(`${COMMA.source}|[\u3000\t]|(?<=${JAPANESE.source}) | (?=${JAPANESE.source})`, "u");
 

@@ -11,7 +11,7 @@ let newest = 0;
 let failures = 0;
 let timer;
 
-export const nameOf = ({ name, version }) => `${name}:${version}`;
+const nameOf = ({ name, version }) => `${name}:${version}`;
 export const defaultModel = () => (state.catalog?.models.length ? nameOf(state.catalog.models[0]) : "");
 export const modelInUse = () => state.model || defaultModel();
 export const modelInfo = (name = modelInUse()) => state.catalog?.models.find((model) => nameOf(model) === name);

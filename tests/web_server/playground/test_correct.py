@@ -92,6 +92,7 @@ def test_a_page_is_sent_in_parts_and_an_edit_sends_only_its_sentence(visit):
     ui.restore()
     expect(ui.status).to_have_text("61 corrections · 1 to decide")
     assert [each["text"] for each in ui.asked("correct")] == [f"力レーと{lines[30]}"]
+    ui.wait(1)  # Any sooner, a click at the same place is taken for the second half of a double click.
     ui.button("Accept the rest").click()
     expect(ui.text).to_have_value(page.replace("一", "ー").replace("130", "カレーと130"))
 

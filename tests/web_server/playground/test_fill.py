@@ -145,6 +145,7 @@ def test_a_list_is_shown_as_it_is_read(visit):
         "パソコン PC テレビ": ["パソコン", "PC", "テレビ"],
         "1,000, 2,000": ["1,000", "2,000"],
         "3,000 4,000": ["3,000", "4,000"],
+        "１，０００、２，０００円": ["１，０００", "２，０００円"],
         "1,2,3": ["1", "2", "3"],
         "Los Angeles, Paris": ["Los Angeles", "Paris"],
         '"Los Angeles" Paris "、"': ["Los Angeles", "Paris", "、"],
