@@ -2,14 +2,18 @@
 
 import os
 import platform
-import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from importlib import import_module
+from importlib.util import find_spec
 from pathlib import Path
+from traceback import walk_tb
 from typing import Any
 
 from anaume.errors import AnaumeError, NoAccelerator
+
+# Those of anaume's packages whose names a user's own file might have.
+_PLAINLY_NAMED = {"model_server", "tracing", "web_server"}
 
 
 @contextmanager
@@ -18,12 +22,15 @@ def explaining_imports() -> Iterator[None]:
     try:
         yield
     except ModuleNotFoundError as error:
-        package = (error.name or "").partition(".")[0]
-        installed, found = Path(__file__).parents[1] / package, getattr(sys.modules.get(package), "__file__", None)
-        if found and installed.is_dir() and not Path(found).resolve().is_relative_to(installed.resolve()):
-            raise AnaumeError(
-                f"{found} hides the package '{package}', which anaume needs. Rename it, or work in another folder."
-            ) from error
+        # The user's module either lacks what was asked of it, or failed while it was itself being imported.
+        involved = [error.name, *(frame.f_globals.get("__name__") for frame, _ in walk_tb(error.__traceback__))]
+        for package in {str(name).partition(".")[0] for name in involved} & _PLAINLY_NAMED:
+            installed = Path(__file__).parents[1] / package
+            found = (spec := find_spec(package)) and spec.origin
+            if found and not Path(found).resolve().is_relative_to(installed.resolve()):
+                raise AnaumeError(
+                    f"{found} hides the package '{package}', which anaume needs. Rename it, or work in another folder."
+                ) from error
         if platform.system() == "Windows":
             raise AnaumeError(
                 "On Windows, anaume can only call a service. To run a model or a server, use WSL or Docker."

@@ -59,15 +59,10 @@ def _bar(cases: Sequence[Case], weights: NDArray[np.float64]) -> float:
     """The log-odds above which edits are made: as low as is safe for this scanner, but no lower than even odds."""
     read = [each.evidence[each.was_read] @ weights for each in cases]
     temptations = [odds.max(initial=-99) for odds, each in zip(read, cases, strict=True) if each.is_clean]
-    log_odds, is_right = (
-        np.concatenate(read),
-        np.concatenate([np.compress(each.was_read, each.is_right) for each in cases]),
-    )
-    precise = (
-        bar
-        for bar in np.arange(0, SAFE_LOG_ODDS, 0.1)
-        if is_right[log_odds > bar].sum() > _PRECISION * (log_odds > bar).sum()
-    )
-    return float(
-        max(next(precise, SAFE_LOG_ODDS), np.quantile(temptations or [-99], 1 - _CLEAN_CHANGED, method="higher"))
-    )
+    tempted = float(np.quantile(temptations or [-99], 1 - _CLEAN_CHANGED, method="higher"))
+    log_odds = np.concatenate(read)
+    is_right = np.concatenate([np.compress(each.was_read, each.is_right) for each in cases])
+    for bar in np.arange(0, SAFE_LOG_ODDS, 0.1):
+        if is_right[log_odds > bar].sum() > _PRECISION * (log_odds > bar).sum():
+            return max(float(bar), tempted)
+    return max(SAFE_LOG_ODDS, tempted)

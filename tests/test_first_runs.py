@@ -40,9 +40,10 @@ def test_a_command_without_a_model_shows_how_to_name_one(anaume, command):
 @pytest.mark.parametrize(
     ("code", "own_file"), [(LOAD, "tracing.py"), (LOAD, "model_server/__init__.py"), (COMMAND, "tracing.py")]
 )
-def test_a_users_module_that_hides_one_of_ours_is_named(tmp_path, code, own_file):
+@pytest.mark.parametrize("content", ["", "import a_library_that_is_missing"])
+def test_a_users_module_that_hides_one_of_ours_is_named(tmp_path, code, own_file, content):
     (path := tmp_path / own_file).parent.mkdir(exist_ok=True)
-    path.touch()
+    path.write_text(content)
     last_line = python(code, "serve", "bundle", cwd=tmp_path).stderr.splitlines()[-1]
     assert f"{path} hides the package" in last_line
 

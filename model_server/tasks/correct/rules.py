@@ -14,7 +14,9 @@ from model_server.tasks.correct.trial import READINGS, Trial
 
 # A profile comes with the request, so the work that it can cause is bounded.
 _RULES_PER_PATTERN, _EDITS_PER_SENTENCE, _EDITS_PER_CHAR = 16, 200, 20
+# This many of the characters that a scanner fails on are tried in place of any suspect kanji.
 _OFTEN_MISREAD = 200
+# A character is taken to have the usual rate of errors until it has been seen about this often, as read or as printed.
 _WRONG_DOUBT, _MISREAD_DOUBT = 30, 8
 
 

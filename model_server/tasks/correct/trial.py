@@ -69,10 +69,7 @@ class Trial:
             for at, each in self._scores.items()
             if at not in self._inside
         }
-        old, beside_gain = (
-            sum(map(look.surprise, self.changed)),
-            sum(each + look.surprise(at) for at, each in beside.items()),
-        )
+        old = sum(map(look.surprise, self.changed))
         reading = [
             min(4, len(self._inside)),
             min(4, len(self.changed)),
@@ -81,7 +78,7 @@ class Trial:
             max(-30, min(30, old + sum(inside))),
             min(inside, default=0),
             sum(beside.values()),
-            beside_gain,
+            sum(each + look.surprise(at) for at, each in beside.items()),
             best,
         ]
         self.evidence.append([*self.evidence[-1], *reading])
