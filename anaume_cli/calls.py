@@ -75,7 +75,7 @@ def score(
     """Ask a running service how likely a text is, token by token."""
     from anaume_cli.answers import print_score
 
-    text = _read_standard_input()[1].rstrip("\r\n") if text == "-" else text
+    text = _one_text(text)
     options = flags.given(
         method=method, context=context, prefix=prefix, approximate=approximate, top_k=top_k, model=model
     )
@@ -181,13 +181,17 @@ def sparse(
     """Ask a running service for a text's sparse vector, for search."""
     from anaume_cli.answers import print_vector
 
-    text = _read_standard_input()[1].rstrip("\r\n") if text == "-" else text
+    text = _one_text(text)
     with anaume.Client(url, api_key=api_key, timeout=timeout) as client:
         answer = client.sparse(text, **flags.given(top_k=top_k, query=query, model=model))
     if as_json:
         _print_json(answer)
     else:
         print_vector(answer)
+
+
+def _one_text(argument: str) -> str:
+    return _read_standard_input()[1].rstrip("\r\n") if argument == "-" else argument
 
 
 def _read_standard_input() -> tuple[str, str]:

@@ -9,7 +9,6 @@ from typing import NamedTuple
 from anaume.api.profile import END, FORMAT_VERSION, LONGEST_CONTEXT, LONGEST_EDIT, START, Profile, Rule, Trust
 from anaume.limits import MAX_PROFILE_CHARS
 from anaume_learn.pairs import Pair
-from model_server.model import Model
 from model_server.tasks.correct.rules import Matcher
 
 # A rule with a context is kept only if it helps at least this often.
@@ -50,7 +49,7 @@ def count(folds: Sequence[Sequence[Pair]]) -> list[Counts]:
     return counts
 
 
-def profile_from(folds: Iterable[Counts], trust: Trust, model: Model) -> Profile:
+def profile_from(folds: Iterable[Counts], trust: Trust, model_name: str) -> Profile:
     total = Counts()
     for each in folds:
         total.needed.update(each.needed)
@@ -59,7 +58,7 @@ def profile_from(folds: Iterable[Counts], trust: Trust, model: Model) -> Profile
         total.seen.update(each.seen)
     return Profile(
         format_version=FORMAT_VERSION,
-        model=model.id.name,
+        model=model_name,
         trust=trust,
         written="".join(f"{character}{times} " for character, times in total.written.most_common(_MOST_CHARACTERS)),
         rules="\n".join(each.line for each in _rules(total)),

@@ -53,14 +53,14 @@ def learn(
     with closing(Model.load(folder, settings)) as model:
         folds = _folds(_usable([sentence_pairs(each.request.text, each.answer, model) for each in examples], progress))
         counts = count(folds)
-        trust = _fit(model, folds[1:], counts[1:], progress)
+        trust, name = _fit(model, folds[1:], counts[1:], progress), model.id.name
     held_out = _first_chars(folds[0], _HELD_OUT_CHARS)
     progress.start("Measuring on the held-out sentences", 2 * len(held_out))
     without, with_profile = (
         _measure(held_out, profile, folder, options, settings, progress)
-        for profile in (None, profile_from(counts[1:], trust, model))
+        for profile in (None, profile_from(counts[1:], trust, name))
     )
-    return Learned(profile_from(counts, trust, model), sum(map(len, folds)), len(held_out), without, with_profile)
+    return Learned(profile_from(counts, trust, name), sum(map(len, folds)), len(held_out), without, with_profile)
 
 
 def _usable(records: list[list[Pair]], progress: Progress) -> list[list[Pair]]:
@@ -105,7 +105,7 @@ def _fit(model: Model, folds: Sequence[Sequence[Pair]], counts: Sequence[Counts]
     progress.start("Reading", sum(map(len, samples)))
     trust, cases = Trust(), list[Case]()
     for sample, own in zip(samples, counts, strict=True):
-        rules = Rules(profile_from((each for each in counts if each is not own), trust, model))
+        rules = Rules(profile_from((each for each in counts if each is not own), trust, model.id.name))
         for pair, search in searched(model, ((pair, Search(model, pair.read, rules)) for pair in sample), built_in()):
             cases.append(Case.of(pair, search))
             progress.advance(1)

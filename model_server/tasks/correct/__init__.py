@@ -4,10 +4,11 @@ from collections.abc import Generator, Mapping
 from typing import Any
 
 from anaume.api.correct import CorrectAnswer, Correction, CorrectRequest
+from anaume.pieces import corrected
 from model_server.model import Model
 from model_server.passes import Pass, Results
 from model_server.tasks.base import StepwiseTask
-from model_server.tasks.correct.edits import Edit, Protection, edited
+from model_server.tasks.correct.edits import Protection
 from model_server.tasks.correct.listed import ListedSearch
 from model_server.tasks.correct.scanned import ScanSearch
 from model_server.text.cleaned import Cleaned
@@ -53,9 +54,9 @@ class CorrectTask(StepwiseTask):
 
     def run(self) -> Generator[list[Pass], Results, CorrectAnswer]:
         gains, sent = (yield from self._search.run()), self._cleaned.sent
-        made = {Edit(*self._cleaned.as_sent(*edit[:3])): gains[edit] for edit in sorted(gains)}
+        made = {self._cleaned.as_sent(*edit[:3]): gains[edit] for edit in sorted(gains)}
         corrections = [
             Correction(start=start, end=end, original=sent[start:end], replacement=replacement, gain=gain)
-            for (start, end, replacement, _), gain in made.items()
+            for (start, end, replacement), gain in made.items()
         ]
-        return CorrectAnswer(text=edited(sent, made), corrections=corrections, model=str(self._model.id))
+        return CorrectAnswer(text=corrected(sent, corrections), corrections=corrections, model=str(self._model.id))
