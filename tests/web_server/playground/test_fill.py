@@ -154,6 +154,7 @@ def test_a_list_is_shown_as_it_is_read(visit):
         with ui.page.expect_request("**/invocations") as sent:
             ui.write("#targets", typed)
         assert [sent.value.post_data_json["targets"]] == ui.chips("#targets") == [entries]
+        ui.settle()  # The page does not ask again for the last answer that it got, and the last list repeats the first.
 
 
 def test_a_token_that_continues_a_word_is_said_to(visit, ask):
