@@ -1,8 +1,27 @@
-"""Drives the playground's page."""
+"""Drives the playground's page, so that no test depends on the machine's speed.
+
+The page's clock stands still unless the test moves it. Each action here returns only when the page has drawn the
+answers to all its calls, except those that the test holds.
+"""
 
 import re
+import time
+
+from tests.support.services import wait_until
 
 PHONE = {"viewport": {"width": 360, "height": 560}, "is_mobile": True, "has_touch": True}
+# The page goes from one of these promises to the next, or to drawing, before any other script can run.
+_TRACK_CALLS = """
+window.unanswered = new Set();
+for (const [owner, name] of [[window, "fetch"], [Response.prototype, "json"]]) {
+    const real = owner[name];
+    owner[name] = function (...given) {
+        const call = { body: given[1]?.body ?? "" };
+        unanswered.add(call);
+        return real.apply(this, given).finally(() => unanswered.delete(call));
+    };
+}
+"""
 
 
 class Playground:
@@ -15,6 +34,8 @@ class Playground:
         self.pressed = page.locator("[aria-pressed=true]:visible")
         self._held, self._rules = [], {}
         page.route(re.compile("/(info|tokenize|invocations)$"), self._route)
+        page.add_init_script(_TRACK_CALLS)
+        page.clock.pause_at(time.time() + 3600)  # The clock runs until this takes effect, and cannot go back.
 
     def _route(self, route):
         self.sent.append(route.request.post_data_json)
@@ -36,17 +57,34 @@ class Playground:
         self._rules.clear()
         while self._held:
             self._held.pop().continue_()
+        self.settle()
+
+    def settle(self):
+        def all_are_held():
+            bodies = self.page.evaluate("() => [...unanswered].map(({ body }) => body)")
+            return set(bodies) <= {route.request.post_data for route in self._held}
+
+        wait_until(all_are_held)
 
     def wait(self, seconds):
         """Moves the page's clock, which fires its timers."""
+        self.settle()
         self.page.clock.fast_forward(int(1000 * seconds))
+        self.settle()
 
     def write(self, field, value):
         self.page.locator(field).fill(value)
         self.wait(0.3)
 
-    def settle(self):
-        self.page.wait_for_selector("#result:not(.busy)")
+    def click(self, target, **options):
+        """`target` is a locator, or a button's name."""
+        self.wait(0.6)  # Any sooner, the page could take it for the second half of a double click.
+        (self.button(target) if isinstance(target, str) else target).click(**options)
+        self.settle()
+
+    def press(self, key, target=None):
+        (target or self.page.keyboard).press(key)
+        self.settle()
 
     def button(self, name):
         return self.page.get_by_role("button", name=name, exact=True)
@@ -54,7 +92,7 @@ class Playground:
     def select(self, start, end):
         """In UTF-16 units, as a browser counts."""
         self.text.evaluate("(field, range) => field.setSelectionRange(...range)", [start, end])
-        self.page.locator("#blank").press("Enter")
+        self.press("Enter", self.page.locator("#blank"))
 
     def type_at(self, place, characters):
         self.text.focus()

@@ -48,14 +48,12 @@ def visit(browser, keyed):
         page.on("dialog", lambda dialog: faults.append(dialog))
         page.on("console", lambda message: "Content Security" in message.text and faults.append(message.text))
         page.on("request", lambda request: request.url.startswith(keyed.url) or faults.append(request.url))
-        page.clock.install()
         before(ui := Playground(page))
         assert "default-src 'none'" in page.goto(f"{keyed.url}/ui/#{tab}").headers["content-security-policy"]
-        if text:
-            ui.text.fill(text)
-        if key:
-            ui.write("#key", key)
         ui.settle()
+        for field, value in {"#text": text, "#key": key}.items():
+            if value:
+                ui.write(field, value)
         return ui
 
     yield open_page

@@ -18,8 +18,9 @@ PROFILE = {
 
 def choose(ui, content, name="scanner.json"):
     with ui.page.expect_file_chooser() as chooser:
-        ui.button("Choose a file").click()
+        ui.click("Choose a file")
     chooser.value.set_files({"name": name, "mimeType": "application/json", "buffer": content.encode()})
+    ui.settle()
 
 
 def reviewing(visit, text=TEXT):
@@ -27,13 +28,12 @@ def reviewing(visit, text=TEXT):
     choose(ui, json.dumps(PROFILE))
     expect(ui.page.locator("#profileName")).to_have_text("scanner.json")
     ui.write("#text", text)
-    ui.settle()
     ui.wait(2)
     return ui
 
 
 def decide(ui, label):
-    ui.page.get_by_role("button", name=label).first.click()
+    ui.click(ui.page.get_by_role("button", name=label).first)
 
 
 def test_replacements_insertions_and_deletions_one_by_one_then_copy(visit):
@@ -44,17 +44,17 @@ def test_replacements_insertions_and_deletions_one_by_one_then_copy(visit):
     decide(ui, "Reject: 一 (kanji) → ー (long vowel)")
     expect(ui.text).to_have_value(partly := TEXT.replace("・", ""))
     decide(ui, "Accept: nothing → い (hiragana)")
-    ui.button("Accept the rest").click()
+    ui.click("Accept the rest")
     expect(ui.text).to_have_value(MENDED.replace("コー", "コ一"))
     decide(ui, "Accept: 一")
-    ui.button("Copy the text").click()
+    ui.click("Copy the text")
     expect(ui.button("Copied")).to_be_visible()
     assert ui.clipboard() == MENDED
 
     for _ in range(2):
-        ui.page.keyboard.press("Control+z")
+        ui.press("Control+z")
     for earlier, left in [(partly, 2), (partly, 3), (TEXT, 4)]:
-        ui.page.keyboard.press("Control+z")
+        ui.press("Control+z")
         expect(ui.text).to_have_value(earlier)
         expect(ui.status).to_have_text(f"4 corrections · {left} to decide")
     assert not ui.asked("correct")
@@ -70,7 +70,7 @@ def test_decisions_outlast_typing_and_a_change_of_the_threshold(visit):
     expect(ui.status).to_have_text("1 correction · 0 to decide")
     ui.write("#threshold", "4")
     expect(ui.status).to_have_text("4 corrections · 2 to decide")
-    ui.button("Accept the rest").click()
+    ui.click("Accept the rest")
     expect(ui.text).to_have_value(f"川と🙂雨と{MENDED.replace('カ', '力')}雨だ。")
     decide(ui, "Reject: ・")
     expect(ui.text).to_have_value(f"川と🙂雨と{MENDED.replace('カ', '力')}雨だ。".replace("\n", "・\n・"))
@@ -84,7 +84,7 @@ def test_a_page_is_sent_in_parts_and_an_edit_sends_only_its_sentence(visit):
     assert ("".join(parts), max(map(len, parts)) <= 400) == (page, True)
     assert ui.text.bounding_box()["height"] > 400
 
-    ui.button("Accept the rest").click()
+    ui.click("Accept the rest")
     ui.sent.clear()
     ui.hold("invocations")
     ui.type_at(page.index("130"), "力レーと")
@@ -92,20 +92,19 @@ def test_a_page_is_sent_in_parts_and_an_edit_sends_only_its_sentence(visit):
     ui.restore()
     expect(ui.status).to_have_text("61 corrections · 1 to decide")
     assert [each["text"] for each in ui.asked("correct")] == [f"力レーと{lines[30]}"]
-    ui.wait(1)  # Any sooner, a click at the same place is taken for the second half of a double click.
-    ui.button("Accept the rest").click()
+    ui.click("Accept the rest")
     expect(ui.text).to_have_value(page.replace("一", "ー").replace("130", "カレーと130"))
 
 
 def test_protected_words_and_the_whole_request_as_curl(visit):
     ui = reviewing(visit)
-    ui.button("Remove").click()
+    ui.click("Remove")
     choose(ui, json.dumps(PROFILE | {"rules": PROFILE["rules"] + "\n雨雨雨雨\t山山山\t川川川\t雨雨雨雨\t9\t9" * 4_000}))
     ui.write("#protect", "力レー、青です")
     expect(ui.status).to_have_text("2 corrections · 2 to decide")
     assert ui.chips("#protect") == [["力レー", "青です"]]
-    ui.page.get_by_text("This request as curl").click()
-    ui.button("Copy").click()
+    ui.click(ui.page.get_by_text("This request as curl"))
+    ui.click("Copy")
     expect(ui.button("Copied")).to_be_visible()
     env = os.environ | {"ANAUME_API_KEY": "sesame"}
     answer = subprocess.run(["sh"], input=ui.clipboard(), env=env, capture_output=True, text=True).stdout
@@ -121,7 +120,7 @@ def test_a_file_that_is_no_profile_is_named(visit):
     expect(ui.alert).to_contain_text("cannot read this profile")
     ui.write("#confusions", "一 ー")
     expect(ui.alert).to_contain_text("cannot be used with a profile")
-    ui.button("Remove").click()
+    ui.click("Remove")
     expect(ui.status).to_contain_text("orrection")
 
 

@@ -28,21 +28,18 @@ def test_start_up_a_key_and_a_changing_list_of_models(visit, keyed):
     ui.restore()
     ui.page.get_by_label("Model").select_option("new:1")
     expect(ui.page.locator("#notice")).to_contain_text("new:1 is no longer served")
-    ui.settle()
     expect(ui.labels).to_have_count(5)
 
 
 def test_every_tab_with_slow_and_failing_answers(visit):
     ui = visit()
     for tab, container in ANSWERS.items():
-        ui.page.get_by_role("tab", name=tab).click()
+        ui.click(ui.page.get_by_role("tab", name=tab))
         answer, text = ui.page.locator(container), "雨が[MASK]" if tab == "fill" else "雨が海\n海が雨"
-        ui.settle()
         expect(answer).not_to_be_empty()
 
         ui.hold("invocations")
-        with ui.page.expect_request("**/invocations"):
-            ui.write("#text", f"山と{text}")
+        ui.write("#text", f"山と{text}")
         expect(ui.status).to_have_text("Working…")
         expect(answer).to_have_attribute("aria-busy", "true")
         expect(answer.locator("button:not([aria-disabled=true])")).to_have_count(0)
@@ -54,7 +51,7 @@ def test_every_tab_with_slow_and_failing_answers(visit):
         expect(answer).to_be_empty()
 
         ui.cut_off("invocations")
-        ui.button("Try again now").click()
+        ui.click("Try again now")
         expect(ui.alert).to_contain_text("not answering")
         ui.restore()
         ui.wait(8)
@@ -66,15 +63,14 @@ def test_every_tab_with_slow_and_failing_answers(visit):
 def test_a_request_that_hangs_is_given_up(visit):
     ui = visit()
     ui.hold("invocations")
-    with ui.page.expect_request("**/invocations"):
-        ui.write("#text", "雨が[MASK]")
+    ui.write("#text", "雨が[MASK]")
     ui.wait(11)
     expect(ui.status).to_have_text("Still waiting for the service…")
     with ui.page.expect_event("requestfailed"):
         ui.wait(50)
     expect(ui.alert).to_contain_text("took too long")
     ui.restore()
-    ui.button("Try again now").click()
+    ui.click("Try again now")
     expect(ui.labels).to_have_count(5)
 
 
@@ -93,9 +89,9 @@ def test_a_key_that_works_again_is_no_longer_called_wrong(visit):
 
 def test_the_work_outlasts_another_page_and_a_reload_but_the_key_does_not(visit, keyed, ask):
     ui = visit(text="山と海と川")
-    ui.button("海").click()
+    ui.click("海")
     ui.write("#count", "3")
-    ui.page.get_by_label("Whole words").check()
+    ui.click(ui.page.get_by_label("Whole words"))
     ui.page.goto(f"{keyed.url}/ping")
     for come_back in (ui.page.go_back, ui.page.reload):
         come_back()
@@ -106,8 +102,8 @@ def test_the_work_outlasts_another_page_and_a_reload_but_the_key_does_not(visit,
         expect(ui.pressed).to_have_text(["海"])
         expect(ui.labels).to_have_text(ask(text="山と海と川", mask_index=3, whole_word=True, top_k=3)["labels"])
         expect(ui.page.locator("#count")).to_have_value("3")
-    ui.labels.first.click()
-    ui.button("Undo").click()
+    ui.click(ui.labels.first)
+    ui.click("Undo")
     expect(ui.text).to_have_value("山と海と川")
 
 
@@ -129,7 +125,7 @@ def test_undo_in_another_field_leaves_the_text_alone(visit):
         text, before = ui.text.input_value(), field.input_value()
         field.press_sequentially("1")
         for _ in range(3):
-            field.press("Control+z")
+            ui.press("Control+z", field)
         expect(field).to_have_value(before)
         expect(ui.text).to_have_value(text)
 
@@ -152,9 +148,10 @@ def test_an_ime_sends_nothing_while_composing_and_is_undone_as_one_step(visit):
         ime.send("Input.imeSetComposition", {"text": kana, "selectionStart": 1, "selectionEnd": 1})
         ui.wait(5)
     ime.send("Input.insertText", {"text": "雨"})
+    ui.wait(0.3)
     expect(ui.page.locator("#tokens button")).to_have_text(["雨"])
     assert [each for each in ui.sent if each] == [{"text": "雨"}]
-    ui.page.keyboard.press("Control+z")
+    ui.press("Control+z")
     expect(ui.text).to_have_value("海")
 
 
@@ -165,8 +162,7 @@ def test_japanese_on_a_phone(visit):
     assert ui.page.evaluate("() => document.documentElement.scrollWidth") <= 360
     for status, code in [(422, "invalid_request"), (422, "limit_exceeded"), (418, "new"), (429, "overloaded")]:
         ui.fail("invocations", status, code, headers={"Retry-After": "60"})
-        with ui.page.expect_response("**/invocations"):
-            ui.write("#text", f"{code}[MASK]")
+        ui.write("#text", f"{code}[MASK]")
         expect(ui.alert).to_have_text(re.compile("^[^A-Za-z]+。$"))
     ui.sent.clear()
     ui.wait(30)

@@ -14,20 +14,18 @@ def test_score_and_take_an_alternative(visit, ask):
     heats = cells.evaluate_all("cells => cells.map(cell => Number(cell.style.getPropertyValue('--heat')))")
     assert heats == pytest.approx([min(1, -token["log_probability"] / 10) for token in scored["tokens"]], abs=1e-3)
 
-    cells.nth(1).click()
+    ui.click(cells.nth(1))
     expect(ui.labels).to_have_count(5)
     ui.hold("invocations")
-    cells.last.click()
-    ui.labels.first.click(force=True)
+    ui.click(cells.last)
+    ui.click(ui.labels.first, force=True)
     expect(ui.text).to_have_value(text)
     ui.restore()
     answer = ask(text=text, mask_index=len(scored["tokens"]))
-    ui.settle()
     expect(ui.labels).to_have_text([label.removeprefix("##") for label in answer["labels"]])
-    ui.labels.first.click()
+    ui.click(ui.labels.first)
     expect(ui.text).to_have_value(sequence(answer))
     expect(ui.labels).to_have_count(0)
-    ui.settle()
     expect(cells.nth(len(scored["tokens"]) - 1)).to_be_focused()
     ui.write("#text", "雨が［ＭＡＳＫ］")
     expect(ui.alert).to_contain_text("cannot be scored")
@@ -36,15 +34,15 @@ def test_score_and_take_an_alternative(visit, ask):
 def test_a_prefix_is_read_but_never_enters_the_text(visit, ask):
     ui = visit("score", text := "雨が海。" * 5)
     ui.write("#prefix", "🙂 a fox")
-    ui.page.get_by_label("Approximate").check()
+    ui.click(ui.page.get_by_label("Approximate"))
     scored = ask(task="score", text=text, prefix="🙂 a fox ", approximate=True)
     expect(ui.status).to_contain_text(f"Log-probability {scored['log_probability']:.1f}")
     assert ui.asked("score")[-1] == {"task": "score", "text": text, "prefix": "🙂 a fox ", "approximate": True}
-    ui.page.locator("#heat button").nth(2).click()
-    ui.labels.first.click()
+    ui.click(ui.page.locator("#heat button").nth(2))
+    ui.click(ui.labels.first)
     expect(ui.text).to_have_value(sequence(ask(text=f"🙂 a fox {text}", span=[10, 11])).removeprefix("🙂 a fox "))
 
-    ui.page.get_by_role("tab", name="Rank").click()
+    ui.click(ui.page.get_by_role("tab", name="Rank"))
     ui.write("#text", "雨が海\n山が海")
     ranking = ask(task="rank", texts=["雨が海", "山が海"], prefix="🙂 a fox ", approximate=True)["ranking"]
     expect(ui.page.locator("#ranking li > :last-child")).to_have_text([f"{each['total']:.2f}" for each in ranking])
@@ -53,7 +51,7 @@ def test_a_prefix_is_read_but_never_enters_the_text(visit, ask):
 
 def test_rank_by_keyboard(visit, ask):
     ui = visit(text="雨")
-    ui.page.get_by_role("tab", name="Fill").press("ArrowLeft")
+    ui.press("ArrowLeft", ui.page.get_by_role("tab", name="Fill"))
     expect(ui.page.get_by_role("tab", name="Rank", selected=True)).to_be_focused()
     texts = ["𠮷の雨が海", "𠮷の大学で本を買う海", "𠮷の海"]
     ui.write("#text", "\n\n".join(texts))
@@ -62,7 +60,7 @@ def test_rank_by_keyboard(visit, ask):
         ranking = ask(task="rank", texts=texts, per_token=per_token)["ranking"]
         expect(ui.page.locator("li > :last-child")).to_have_text([f"{each['total']:.2f}" for each in ranking])
     expect(ui.page.locator("li").first).to_contain_text("does not know")
-    ui.page.get_by_role("tab", name="Rank").press("Home")
+    ui.press("Home", ui.page.get_by_role("tab", name="Rank"))
     expect(ui.text).to_have_value("雨")
 
 
