@@ -2,8 +2,9 @@
 
 import json
 import re
+from contextlib import closing
+from http.client import HTTPConnection
 
-import httpx
 import pytest
 
 import anaume
@@ -97,13 +98,16 @@ def test_records_that_cannot_all_be_done_are_refused_before_the_deadline(tiers):
 
 def test_a_transform_job_that_cannot_finish_is_told_how_to_send_less(tiers, caplog):
     model, gateway = tiers({"SAGEMAKER_BATCH": "true"})
-    model.backend.fault = lambda output: model.stuck.wait(0.3) or output
     body, advice = (json.dumps(request()) + "\n") * 50_000, ('BatchStrategy="SingleRecord"', "InvocationsTimeout")
+    model.backend.hold()
+    with closing(HTTPConnection("127.0.0.1", gateway.port)) as leaving:  # As SageMaker does at the job's own timeout.
+        leaving.request("POST", "/invocations", body, JSON_LINES | {"x-api-key": "key"})
+        assert model.backend.entered.wait(30)
+    wait_until(lambda: all(each in caplog.text for each in advice))
+    model.backend.fault = lambda output: model.stuck.wait(0.3) or output
+    model.backend.open.set()
     response = gateway.client.post("/invocations", content=body, headers=JSON_LINES | {"X-Request-Timeout": "10"})
     assert_error(response, 422, "limit_exceeded", *advice)
-    with pytest.raises(httpx.ReadTimeout):  # As SageMaker leaves at the job's own timeout.
-        gateway.client.post("/invocations", content=body, headers=JSON_LINES, timeout=2)
-    wait_until(lambda: all(each in caplog.text for each in advice))
 
 
 def test_a_transform_job_gives_an_array_an_hour_on_both_tiers(tiers):

@@ -3,6 +3,8 @@
 import json
 import logging
 import secrets
+import socket
+from concurrent.futures import as_completed
 
 import pytest
 
@@ -31,7 +33,7 @@ def logged(service, tier_count, route="/invocations", **options):
     )
 
     def lines():
-        found = [json.loads(line) for line in service.output.splitlines() if own in line]
+        found = [json.loads(line) for line in service.output.splitlines() if own in line and line.endswith("}")]
         return len(found) == tier_count and found
 
     common = {"time", "level", "tier", "message", "method", "route", "ms", "request_id"}
@@ -112,9 +114,9 @@ def test_refusals_for_load_keep_their_task_even_if_the_gateway_repeats_them(tier
     model, gateway = tiers(queue_tokens=TOKENS, tokens_a_second=1)
     with caplog.at_level(logging.INFO):
         occupy(model, gateway)
-        for _ in range(8):
-            gateway.later(request())
-        wait_until(lambda: gateway.post(SCORE).status_code == 429)
+        # Only a refusal can return. Before the first one, a request would be admitted, and wait for the backend.
+        next(as_completed([gateway.later(request()) for _ in range(8)]))
+        assert gateway.post(SCORE).status_code == 429
 
         def count(tier):
             return sample(gateway, f"anaume_{tier}_requests_total", status="429", task="score")
@@ -124,11 +126,14 @@ def test_refusals_for_load_keep_their_task_even_if_the_gateway_repeats_them(tier
     assert not [each for each in caplog.records if getattr(each, "fields", {}).get("status") == 429]
 
 
-def test_a_request_that_the_model_server_never_answers_has_its_task(tiers):
-    model, gateway = tiers({"ANAUME_REQUEST_TIMEOUT": "1"})
-    model.backend.hold()
-    assert gateway.post(SCORE).status_code == 504
-    assert sample(gateway, "anaume_gateway_requests_total", status="504", task="score") == 1
+def test_a_request_that_the_model_server_never_answers_has_its_task():
+    with (
+        socket.create_server(("127.0.0.1", port := free_port())) as silent,
+        gateway_in_thread(f"http://127.0.0.1:{port}/inferences", ANAUME_REQUEST_TIMEOUT="1") as gateway,
+    ):
+        assert gateway.client.post("/invocations", json=SCORE).status_code == 504
+        silent.close()  # Or the gateway would wait for its metrics too.
+        assert sample(gateway, "anaume_gateway_requests_total", status="504", task="score") == 1
     with gateway_in_thread(f"http://127.0.0.1:{free_port()}/inferences") as alone:
         bodies = {
             "fill": {"text": '"task": "score" [MASK]'},

@@ -1,6 +1,7 @@
 """Real server processes on loopback, for tests and benchmarks."""
 
 import os
+import random
 import shutil
 import signal
 import socket
@@ -20,16 +21,20 @@ T = TypeVar("T")
 
 ANAUME = str(Path(sys.executable).with_name("anaume"))
 _OWN_SETTINGS = ("ANAUME_", "OTEL_", "ENDPOINT_URL", "HOST", "PORT", "LOG_LEVEL", "NUM_WORKER", "SAGEMAKER_")
+_PORTS = range(20_000, 32_768)  # Above those of Ray's workers, and below those that Linux chooses.
 _given_ports: set[int] = set()
 
 
 def free_port() -> int:
+    """Nothing holds the port until its server starts, so it is one that neither Linux nor another worker gives out."""
+    worker = int(os.environ.get("PYTEST_XDIST_WORKER", "gw0").removeprefix("gw"))
+    ports = _PORTS[worker :: int(os.environ.get("PYTEST_XDIST_WORKER_COUNT", "1"))]
     while True:
-        with socket.create_server(("127.0.0.1", 0)) as sock:
-            port: int = sock.getsockname()[1]
-        if port not in _given_ports:
-            _given_ports.add(port)
-            return port
+        if (port := random.SystemRandom().choice(ports)) not in _given_ports:
+            with suppress(OSError), socket.socket() as sock:
+                sock.bind(("127.0.0.1", port))
+                _given_ports.add(port)
+                return port
 
 
 def wait_until(condition: Callable[[], T | None], seconds: float = 60) -> T:

@@ -67,8 +67,8 @@ def test_an_output_layer_that_is_longer_than_the_vocabulary(tmp_path, checkpoint
 
 def test_admission_counts_the_head_at_every_token(bundle):
     """These vectors and fills read the same tokens, and the fills would take half of the time."""
-    with gated_server(bundle("bert"), tokens_a_second=100) as server:
-        post = partial(httpx.post, server.endpoint, headers={"x-request-timeout": "8"})
+    with gated_server(bundle("bert"), tokens_a_second=20) as server:
+        post = partial(httpx.post, server.endpoint, headers={"x-request-timeout": "40"}, timeout=120)
         texts = [f"{letter}[MASK]" for letter in map(chr, range(0x4E00, 0x4E00 + 100))]
         assert post(json=[{"text": text} for text in texts]).status_code == 200
         assert_error(post(json=[sparse(text, top_k=1) for text in texts]), 422, "limit_exceeded", "would fit")

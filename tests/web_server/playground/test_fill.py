@@ -58,6 +58,7 @@ def test_stale_tokens_and_candidates_do_nothing_and_a_double_click_fills_one_bla
     # The second click comes after the next answer has put another blank's candidate in the same place.
     ui.click(ui.labels.first)
     expect(ui.labels).to_have_count(5)
+    ui.wait(1)
     ui.page.mouse.down(click_count=2)
     ui.page.mouse.up(click_count=2)
     ui.settle()
@@ -134,6 +135,16 @@ def test_clicks_make_and_remove_several_blanks_whose_words_stay_until_filled(vis
     expect(ui.pressed).to_have_text(["川"])
     ui.click(ui.labels.first)
     expect(ui.text).to_have_value("雨の🙂大学と海と大学")
+
+
+def test_two_quick_taps_on_neighbouring_tokens_both_count(visit):
+    ui = visit(text="山海川")
+    ui.hold("invocations")
+    ui.click("山")
+    ui.button("海").hover()
+    ui.page.mouse.down(click_count=2)
+    ui.page.mouse.up(click_count=2)
+    expect(ui.pressed).to_have_text(["山", "海"])
 
 
 def test_a_list_is_shown_as_it_is_read(visit):
