@@ -12,7 +12,7 @@ from anaume_cli import flags
 if TYPE_CHECKING:
     from pydantic import BaseModel
 
-_LOCAL_URL = "http://127.0.0.1:8080"
+LOCAL_URL = "http://127.0.0.1:8080"
 _TIMEOUT = 60
 
 Text = Annotated[str, typer.Argument(help="The text, or - to read it from standard input.")]
@@ -32,7 +32,7 @@ def fill(
     joint: Annotated[bool, typer.Option("--joint", help="Also fill all the blanks together.")] = False,
     whole_word: flags.WholeWord = False,
     model: Model = None,
-    url: Url = _LOCAL_URL,
+    url: Url = LOCAL_URL,
     api_key: ApiKey = None,
     timeout: Timeout = _TIMEOUT,
     as_json: AsJson = False,
@@ -67,7 +67,7 @@ def score(
     approximate: flags.Approximate = False,
     top_k: Annotated[int | None, typer.Option(help="Show this many candidates for each token.")] = None,
     model: Model = None,
-    url: Url = _LOCAL_URL,
+    url: Url = LOCAL_URL,
     api_key: ApiKey = None,
     timeout: Timeout = _TIMEOUT,
     as_json: AsJson = False,
@@ -101,7 +101,7 @@ def rank(
     prefix: flags.Prefix = None,
     approximate: flags.Approximate = False,
     model: Model = None,
-    url: Url = _LOCAL_URL,
+    url: Url = LOCAL_URL,
     api_key: ApiKey = None,
     timeout: Timeout = _TIMEOUT,
     as_json: AsJson = False,
@@ -138,7 +138,7 @@ def correct(
     profile: flags.ProfileFile = None,
     threshold: flags.Threshold = None,
     model: Model = None,
-    url: Url = _LOCAL_URL,
+    url: Url = LOCAL_URL,
     api_key: ApiKey = None,
     timeout: Timeout = _TIMEOUT,
     as_json: AsJson = False,
@@ -173,7 +173,7 @@ def sparse(
     top_k: Annotated[int | None, typer.Option(help="Keep only the greatest values.", show_default="all")] = None,
     query: flags.Query = False,
     model: Model = None,
-    url: Url = _LOCAL_URL,
+    url: Url = LOCAL_URL,
     api_key: ApiKey = None,
     timeout: Timeout = _TIMEOUT,
     as_json: AsJson = False,

@@ -300,8 +300,10 @@ class Registry:
         """A version that is in the store, but is not being served, is loaded first."""
 
         async def change() -> StoredModel:
-            if entry := self._lookup(*self._parse(asked)):
-                await self._load(entry)
+            name, version = self._parse(asked)
+            # Neither "ja:", from a script's unset variable, nor "ja:2/" is a version, but each leads to a folder.
+            if self._lookup(name, version) or version == "" or "/" in (version or ""):
+                await self._load(entry := self.find(asked))
             else:
                 name, version = self._parse_new(asked)
                 self._store.find(name, version, None)  # The name must be safe before its default is read.

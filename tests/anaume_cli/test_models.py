@@ -11,7 +11,7 @@ from tests.support.stores import ADMIN, ADMIN_KEY, make_store, spoil
 def managed(bundle, tmp_path_factory):
     store = make_store(tmp_path_factory.mktemp("managed"), {"ja/9": bundle("bert")})
     with both_tiers(store, ANAUME_ADMIN_KEY=ADMIN_KEY) as service:
-        make_store(store, dict.fromkeys(["ja/10", "ja/11"], bundle("bert")))
+        make_store(store, dict.fromkeys(["en/1", "ja/10", "ja/11"], bundle("bert")))
         spoil(store / "ja/11")
         yield service
 
@@ -36,6 +36,7 @@ def test_a_version_is_staged_switched_to_and_rolled_back(models, managed):
     assert models("unload", "ja:9").stdout == "Unloaded ja:9.\n"
     assert (answering(managed), answering(managed, "ja:9")) == ("ja:10", 404)
     assert [line.split() for line in models("list").stdout.splitlines()[1:]] == [
+        ["en:1", "no", "no", "en/1"],
         ["ja:9", "no", "no", "ja/9"],
         ["ja:10", "yes", "yes", "ja/10"],
         ["ja:11", "no", "no", "ja/11"],
@@ -46,13 +47,25 @@ def test_a_version_is_staged_switched_to_and_rolled_back(models, managed):
     assert answering(managed) == "ja:9"
 
 
+def test_a_models_last_version_is_unloaded_only_by_force(models, managed):
+    assert models("use", "en:1").stdout == "en:1 now answers the requests that name en.\n"
+    for name in ("en", "en:1"):
+        refused = models("unload", name)
+        assert (refused.returncode, "--force" in refused.stderr, answering(managed, "en")) == (1, True, "en:1")
+    assert models("unload", "en:1", "--force").stdout == "Unloaded en:1.\n"
+    assert (answering(managed, "en"), answering(managed)) == (404, "ja:9")
+
+
 @pytest.mark.parametrize(
     ("arguments", "options", "cause"),
     [
         (["use", "ja:11"], {}, "self-check"),
         (["use", "ja:12"], {}, "no bundle at 'ja/12'"),
         (["use", "../ja"], {}, "inside the store"),
+        (["use", "ja:"], {}, "no model 'ja:'"),
+        (["use", "ja:10/"], {}, "no model 'ja:10/'"),
         (["unload", "ja"], {}, "make another the default first"),
+        (["unload", "ja", "--force"], {}, "make another the default first"),
         (["list"], {"key": None}, "Set ANAUME_ADMIN_KEY"),
         (["use", "ja:10"], {"key": "wrong"}, "Set ANAUME_ADMIN_KEY"),
         (["list"], {"url": f"http://127.0.0.1:{free_port()}"}, "Is anaume running there?"),
