@@ -3,15 +3,23 @@
 import gzip
 import json
 import struct
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 
 import numpy as np
 import pytest
 import tritonclient.http as triton
 
+from anaume.settings import ModelServerSettings
+from model_server.app import create_app
+from model_server.engine import Engine
+from model_server.server import open_registry
 from tests.support.checkpoints import SENTENCES
 from tests.support.forks import both_tiers
+from tests.support.gated import GatedBackend, gateway_in_thread, in_thread
 from tests.support.reference import expected, pipeline
-from tests.support.stores import make_store
+from tests.support.services import wait_until
+from tests.support.stores import ADMIN_KEY, make_store, manage
 
 TEXTS = ["雨が[MASK]", "[MASK]が海"]
 PINNED = '[keys.old]\nkey = "another-key-of-some-length"\nmodels = ["ja:1"]\n'
@@ -107,6 +115,27 @@ def test_a_texts_blanks_are_decoded_together_as_in_kserve(bundle, checkpoint, ki
         assert (
             service.client.post(f"/v1/models/{kind}:predict", json={"instances": texts}).json()["predictions"] == theirs
         )
+
+
+def test_a_switch_and_an_unload_fail_no_request_whose_blanks_are_yet_to_be_decoded(bundle, tmp_path):
+    settings = ModelServerSettings(admin_key=ADMIN_KEY)
+    registry = open_registry(make_store(tmp_path, {"ja/1": bundle("bert"), "ja/2": bundle("roberta")}), settings)
+    old = registry.find("ja:2").model
+    old.backend = backend = GatedBackend(old.backend)
+    with (
+        in_thread(create_app(Engine(registry, settings), settings, lambda: None)) as port,
+        gateway_in_thread(f"http://127.0.0.1:{port}/inferences", ANAUME_ADMIN_KEY=ADMIN_KEY) as gateway,
+        ThreadPoolExecutor() as pool,
+    ):
+        predict = partial(gateway.client.post, "/v1/models/ja:predict", json={"instances": ["a[MASK][MASK]"]})
+        backend.hold()
+        under_way = pool.submit(predict)
+        assert backend.entered.wait(30)
+        assert manage(gateway, "set-default", "ja:1").status_code == 200
+        unloading = pool.submit(manage, gateway, "unload", "ja:2")
+        wait_until(lambda: gateway.client.get("/info").json()["available"] == ["ja:1"])
+        backend.open.set()
+        assert (unloading.result().status_code, under_way.result().json()) == (200, predict().json())
 
 
 def test_predict_answers_each_texts_best_word(service):

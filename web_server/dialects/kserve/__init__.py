@@ -7,7 +7,7 @@ from fastapi import FastAPI, Request, Response
 
 import anaume
 from anaume.api.requests import SURROGATE
-from anaume.errors import InvalidRequest, UnknownModel
+from anaume.errors import InvalidRequest, Refusal, UnknownModel
 from anaume.http.body import decode_json
 from anaume.http.responses import json_response
 from anaume.logs import request_id
@@ -106,12 +106,12 @@ async def _infer(exchange: Exchange) -> Response:
         raise InvalidRequest(f"The outputs are {', '.join(_OUTPUTS)}. Ask for each of them once at most.")
     if SURROGATE.search(message.id or ""):
         raise InvalidRequest("'id' has a lone surrogate; send whole characters.")
-    answers = await exchange.fill(Fills(inputs.popitem()[1], options, as_pipeline=False))
+    answers, best = await _fill(exchange, inputs.popitem()[1], options)
     rows = [each["masks"][0]["candidates"] for each in answers]
     shape = [len(rows), max(map(len, rows), default=0)]
     cells = [each for row in rows for each in row + [{"token_str": "", "score": 0.0}] * (shape[1] - len(row))]
     outputs = {
-        "output-0": Output("BYTES", shape[:1], await _best(exchange, answers)),
+        "output-0": Output("BYTES", shape[:1], best),
         "labels": Output("BYTES", shape, [each["token_str"] for each in cells]),
         "scores": Output("FP32", shape, [each["score"] for each in cells]),
     }
@@ -127,8 +127,8 @@ async def _predict(exchange: Exchange) -> Response:
         texts = [each.get("data") or each.get("body") if isinstance(each, dict) else each for each in texts]
     if not isinstance(texts, list) or not all(isinstance(text, str) for text in texts):
         raise InvalidRequest('The body must list its texts, as in {"instances": ["空は[MASK]。"]}.')
-    answers = await exchange.fill(Fills(texts, {"top_k": 1} | _options(content.get("parameters")), as_pipeline=False))
-    return exchange.respond({"predictions": await _best(exchange, answers)})
+    _, best = await _fill(exchange, texts, {"top_k": 1} | _options(content.get("parameters")))
+    return exchange.respond({"predictions": best})
 
 
 def _options(parameters: object) -> dict[str, Any]:
@@ -137,6 +137,20 @@ def _options(parameters: object) -> dict[str, Any]:
     if unknown := parameters.keys() - {*_OPTIONS, *_IGNORED}:
         raise InvalidRequest(f"Unknown parameter {min(unknown)[:60]!r}; the parameters are {' and '.join(_OPTIONS)}.")
     return {name: parameters[name] for name in _OPTIONS if name in parameters}
+
+
+async def _fill(
+    exchange: Exchange, texts: list[str], options: dict[str, Any], may_repeat: bool = True
+) -> tuple[list[dict[str, Any]], list[str]]:
+    """The native answers, and each text's best words."""
+    answers = await exchange.fill(Fills(texts, options, as_pipeline=False))
+    try:
+        return answers, await _best(exchange, answers)
+    except Refusal as error:
+        if not (may_repeat and error.code == UnknownModel.code):
+            raise
+    # The version that answered has been unloaded since, and no other can be trusted to decode its tokens.
+    return await _fill(exchange, texts, options, may_repeat=False)
 
 
 async def _best(exchange: Exchange, answers: list[dict[str, Any]]) -> list[str]:
