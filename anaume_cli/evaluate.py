@@ -23,7 +23,9 @@ def evaluate(
     data: Annotated[str, typer.Argument(help="Records as for 'anaume batch', each with its right answer; or -.")],
     model: Annotated[
         list[str],
-        typer.Option(help="A bundle, a Hub name or a checkpoint. Repeat it to compare others with the first."),
+        typer.Option(
+            help="A bundle, a Hub name or a checkpoint. Repeat it to compare others with the first.", metavar="MODEL"
+        ),
     ],
     answer_column: Annotated[str, typer.Option(help="The column or field that holds the right answer.")] = "answer",
     sample: Annotated[

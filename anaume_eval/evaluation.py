@@ -94,7 +94,8 @@ def _report(
         elif model.differences[judge.main].verdict == "unclear" and not can_show_loss(baseline):
             few = "records that the baseline gets right" if baseline.better == "higher" else "records"
             model.not_judged = f"There are too few {few} to show a loss of any size. Use more records."
-        gaps = abs(other.terms[:, 0] - baseline.terms[:, 0])
+        looks_different = [one.output != two.output for one, two in zip(tallies[0], own, strict=True)]
+        gaps = abs(other.terms[:, 0] - baseline.terms[:, 0]) * looks_different
         model.contrasts = [
             Contrast(examples[shared[index]], tallies[0][index].output, own[index].output)
             for index in np.argsort(-gaps, kind="stable")[:_CONTRASTS]

@@ -64,6 +64,8 @@ def read_examples(
         raise AnaumeError(
             f"{data} has no column or field {answer_column!r} for the right answers; it has "
             f"{', '.join(map(repr, names))[:200]}. Name it with --answer-column."
+            + " To measure texts that have no answers, give --task score."
+            * (options.task == "fill")
         )
     if not examples:
         raise AnaumeError(f"{data} has no record that can be used.\n{describe_bad(bad)}".strip())

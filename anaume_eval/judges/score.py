@@ -48,5 +48,6 @@ class ScoreJudge(Judge[Scored]):
             return None
         return (
             f"They split {count:,} of the {len(other):,} texts into different tokens, and smaller tokens are easier to "
-            "guess, so their perplexities are not comparable. Use --task rank or fill."
+            "guess, so their perplexities are not comparable. Compare them with --task fill or --task rank instead, "
+            "on records that have the right result in a column named 'answer'."
         )

@@ -78,6 +78,7 @@ def test_bad_and_empty_records_are_counted_and_shown(evaluate, tmp_path):
     ("records", "flags", "code", "message"),
     [
         ([{"text": "[MASK]", "word": "a"}], [], 1, "no column or field 'answer'"),
+        ([{"text": "a"}], [], 1, "give --task score"),
         ([], [], 1, "no record that can be used"),
         ([{"text": "a", "answer": "a"}], [], 1, "line 1: Nothing is masked"),
         ([{"text": "[MASK]", "answer": "a"}], ["--fail-if-worse"], 2, "needs the baseline"),
@@ -110,7 +111,8 @@ def test_perplexities_of_different_tokens_neither_pass_nor_fail_a_model(evaluate
     output = evaluate([{"text": text} for text in TEXTS], "--task", "score", "--fail-if-worse", models=models, code=1)
     (row,) = (line for line in output.splitlines() if line.startswith("Perplexity"))
     assert row.endswith("not comparable")
-    assert "cannot be judged against the baseline" in output.partition("Error:")[2]
+    error = output.partition("Error:")[2]
+    assert all(part in error for part in ("cannot be judged against the baseline", "--task fill", "named 'answer'"))
     assert " than the baseline" not in output
 
 
