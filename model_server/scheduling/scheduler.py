@@ -24,6 +24,7 @@ _BACKLOG = 3 / 4
 _SHARED_SECONDS = 10
 # ANAUME_HANG_TIMEOUT is for texts of up to this many tokens, and grows in proportion beyond that.
 _ORDINARY_TEXT = 1_024
+_OVERTAKEN = "The model became too busy to finish this request in time. If it is large, send it in smaller parts."
 
 
 @dataclass(eq=False)
@@ -119,7 +120,7 @@ class Scheduler:
             batch.watched_seconds = min(batch.watched_seconds + seconds, self._clock() - batch.started)
         hopeless = set(self.admission.hopeless())
         for step in [step for step in self._steps if step.waiting and step.ticket in hopeless]:
-            self._fail(step, Overloaded(cause="The model became too busy to finish this request in time."))
+            self._fail(step, Overloaded(cause=_OVERTAKEN))
 
     def fail_all(self, error: Callable[[], ApiError]) -> None:
         for step in list(self._steps):
