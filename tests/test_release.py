@@ -19,13 +19,14 @@ from tests.support.stores import ADMIN_KEY
 TEXTS = [each for each in SENTENCES if len(each) < 40]
 
 
-def train(start, out, learning_rate):
+def train(start, out, backwards):
+    """Too high a rate would also ruin it, but its huge weights could then fail the check of tracing on some CPUs."""
     torch.manual_seed(0)
     tokenizer = transformers.AutoTokenizer.from_pretrained(start)
     model = transformers.AutoModelForMaskedLM.from_pretrained(start).train()
     rows = [tokenizer(text, truncation=True, max_length=MAX_TOKENS) for text in TEXTS]
     collate = transformers.DataCollatorForLanguageModeling(tokenizer, mlm_probability=0.3)
-    optimizer = torch.optim.Adam(model.parameters(), learning_rate)
+    optimizer = torch.optim.Adam(model.parameters(), 0.005, maximize=backwards)
     for _ in range(15):
         optimizer.zero_grad()
         model(**collate(rows)).loss.backward()
@@ -67,8 +68,8 @@ def test_a_ruined_model_is_stopped_and_a_good_one_is_released_and_rolled_back(an
 
     (tmp_path / "sentences.txt").write_text("\n".join(TEXTS))
     run("trace", checkpoint("bert"), "--out", "store/ja/1")
-    for name, learning_rate in (("good", 0.005), ("ruined", 2)):
-        run("trace", train(checkpoint("bert"), tmp_path / f"{name}-checkpoint", learning_rate), "--out", name)
+    for name in ("good", "ruined"):
+        run("trace", train(checkpoint("bert"), tmp_path / f"{name}-checkpoint", name == "ruined"), "--out", name)
 
     stopped = evaluate("ruined", code=5)
     assert "ruined is worse than the baseline, store/ja/1." in stopped.stdout
