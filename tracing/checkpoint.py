@@ -94,6 +94,7 @@ def load_model(source: Source, config: Any) -> Any:
             raise _ambiguous(holder, first, other, "which hold different weights.")
     if adapter:
         model = adapter.merge_into(model)
+    _check_finite(source, model)
     _check_head_trained(source, architecture, model)
     return model.eval().requires_grad_(False)
 
@@ -191,6 +192,16 @@ def _check_loaded(label: str, model: Any, report: dict[str, Any]) -> None:
         raise TraceError(f"{label} lacks {len(body)} of the encoder's weights, such as {body[0]}.")
     if missing:
         raise _no_head(label, f"it lacks {missing[0]}")
+
+
+def _check_finite(source: Source, model: Any) -> None:
+    """The probes read only a few of the embeddings, and rounding would turn such a weight into an arbitrary code."""
+    for name, weight in model.named_parameters():
+        if not torch.stack(weight.detach().aminmax()).isfinite().all():
+            raise TraceError(
+                f"In {source.origin}, {name} holds NaN or infinity, as after training that diverged. "
+                "Trace an earlier checkpoint."
+            )
 
 
 def _check_head_trained(source: Source, architecture: Architecture, model: Any) -> None:

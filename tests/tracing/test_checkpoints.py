@@ -108,6 +108,15 @@ def test_an_empty_folder_is_filled_where_it_is(source, out):
     assert {path.name for path in out.iterdir()} == {"lost+found", "manifest.json", *read_manifest(out).files}
 
 
+@pytest.mark.parametrize("value", [float("nan"), float("-inf")])
+def test_a_weight_that_is_not_finite_is_refused_although_no_probe_reads_it(tmp_path, out, value):
+    source = make_checkpoint(tmp_path / "diverged", "bert", extra_words=1, tie_word_embeddings=False)
+    weights = take_weights(source)
+    weights["bert.embeddings.word_embeddings.weight"][-1, 3] = value
+    torch.save(weights, source / "pytorch_model.bin")
+    assert_refused(source, out, "word_embeddings.weight holds NaN or infinity")
+
+
 def test_a_checkpoint_without_a_trained_head_is_refused(source, out):
     transformers.BertForSequenceClassification.from_pretrained(source).save_pretrained(source)
     assert_refused(source, out, "no trained masked-language-model .* lacks cls.predictions")

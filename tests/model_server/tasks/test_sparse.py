@@ -111,10 +111,14 @@ def test_windows_drop_nothing_and_hold_each_short_run_whole(width):
 
 
 @pytest.mark.parametrize("target", TOLERANCES)
-def test_a_text_whose_numbers_are_not_finite_fails_alone(tmp_path, target):
+def test_a_text_whose_numbers_are_not_finite_fails_alone(tmp_path, target, monkeypatch):
     source = make_checkpoint(tmp_path / "huge", "bert", extra_words=1, tie_word_embeddings=False)
     weights = safetensors.torch.load_file(source / "model.safetensors")
-    weights["bert.embeddings.word_embeddings.weight"][-1] = float("nan")
+    word = weights["bert.embeddings.word_embeddings.weight"][-1]
+    word[::2], word[1::2] = 3e38, -3e38  # These are finite, and overflow when they are normalized.
+    if target == "onnx":  # It normalizes in 64 bits, so only a weight that tracing refuses can spoil a text.
+        word[0] = float("nan")
+        monkeypatch.setattr("tracing.checkpoint._check_finite", lambda source, model: None)
     safetensors.torch.save_file(weights, source / "model.safetensors")
     trace(str(source), tmp_path / "bundle", TraceOptions(target=target))
     with pytest.raises(NotFinite, match="Array item 1"):
