@@ -95,15 +95,10 @@ def print_corrections(text: str, answer: CorrectAnswer) -> None:
 
 
 def print_vector(answer: SparseAnswer) -> None:
-    table = Table(box=None, pad_edge=False)
-    table.add_column("Token", style="bold", overflow="fold")
-    for title in ("Index", "Value"):
-        table.add_column(title, justify="right", no_wrap=True)
-    table.add_column(width=20)
-    entries = sorted(zip(answer.values, answer.indices, answer.tokens, strict=True), reverse=True)
-    for value, index, token in entries:
-        table.add_row(Text(token), str(index), f"{value:.3f}", Bar(entries[0][0], 0, value, color="blue"))
-    Console().print(table if entries else Text("The vector is empty."), Text(answer.model, "dim"), sep="\n")
+    entries = sorted(zip(answer.values, answer.tokens, answer.indices, strict=True), reverse=True)
+    rows = [(token, value, f"index {index}") for value, token, index in entries]
+    table = _bars("Token", "Value", rows, ".3f", max(answer.values)) if rows else Text("The vector is empty.")
+    Console().print(table, Text(answer.model, "dim"), sep="\n")
 
 
 def _changed_lines(text: str, corrections: list[Correction]) -> list[tuple[int, int, list[Correction]]]:
@@ -116,12 +111,12 @@ def _changed_lines(text: str, corrections: list[Correction]) -> list[tuple[int, 
     return changed
 
 
-def _bars(title: str, measure: str, rows: list[tuple[str, float, str]]) -> Table:
+def _bars(title: str, measure: str, rows: list[tuple[str, float, str]], form: str = ".1%", most: float = 1) -> Table:
     table = Table(box=None, pad_edge=False)
     table.add_column(title, style="bold", overflow="fold")
     table.add_column(measure, justify="right", no_wrap=True)
     table.add_column(width=20)
     table.add_column(overflow="fold")
     for word, value, sequence in rows:
-        table.add_row(Text(word), f"{value:.1%}", Bar(1, 0, value, color="blue"), Text(sequence))
+        table.add_row(Text(word), f"{value:{form}}", Bar(most, 0, value, color="blue"), Text(sequence))
     return table

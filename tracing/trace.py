@@ -9,20 +9,12 @@ from importlib.metadata import PackageNotFoundError, version
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import torch
 import transformers
 
-from anaume.bundle.files import BOUNDARIES_INPUT, GRAPH_INPUTS, GRAPH_OUTPUT, MAXIMA_OUTPUT
-from anaume.bundle.manifest import (
-    NEURON_TARGETS,
-    Manifest,
-    ModelId,
-    Shape,
-    Signature,
-    SparseSpec,
-    Target,
-    write_manifest,
-)
+from anaume.bundle.files import BOUNDARIES_INPUT, GRAPH_INPUTS, GRAPH_OUTPUT, MAXIMA_OUTPUT, QUERY_WEIGHTS_FILE
+from anaume.bundle.manifest import NEURON_TARGETS, Manifest, ModelId, Shape, Signature, Target, write_manifest
 from anaume.bundle.probes import write_probes
 from anaume.errors import Disagreement, TraceError
 from anaume.extras import import_neuron_sdk, needs_extra
@@ -37,7 +29,6 @@ from tracing.sources.fingerprint import content_of, fingerprint_of
 from tracing.sources.locate import locate_tokenizer, located
 from tracing.sources.pins import staying_on
 from tracing.sources.source import Source
-from tracing.sources.sparse_modules import read_sparse_model
 from tracing.sources.unpack import SUFFIX
 from tracing.targets import calibration, neuron
 from tracing.targets.native import NATIVE_SIGNATURE, write_native
@@ -45,7 +36,7 @@ from tracing.targets.quantize import Int8Linear, quantize
 from tracing.targets.torch_graph import write_torchscript
 from tracing.tokenizers.base import ReferenceTokenizer
 from tracing.tokenizers.fit import check_fit
-from tracing.tokenizers.sparse import for_sparse
+from tracing.tokenizers.sparse import SparseModel, read_sparse_model
 from tracing.tokenizers.tokenizer import load_tokenizer
 from tracing.verify import (
     Reference,
@@ -81,7 +72,7 @@ class _Checkpoint:
     references: list[Reference]
     pins: dict[str, str]
     content: list[object]
-    sparse: SparseSpec | None
+    sparse: SparseModel | None
     """None unless it was published as a sparse model."""
 
 
@@ -141,19 +132,18 @@ def _read(
         config = load_config(source, target)
         given = None if options.tokenizer is None else locate_tokenizer(options.tokenizer)
         load = partial(load_tokenizer, source, config=config, dictionary=options.dictionary, progress=progress)
-        tokenizer, sparse = load(given), None
-        if root := source.sparse_root:
-            tokenizer, sparse = for_sparse(tokenizer, root, found := read_sparse_model(root), load), found.spec
+        tokenizer = load(given)
+        sparse = read_sparse_model(source.sparse_root, tokenizer, load) if source.sparse_root else None
         progress(f"Loading the weights{', and merging the adapter' if source.has_adapter else ''}")
         model = load_model(source, config)
         content = content_of(source, given)
     if sparse:
-        content += [sparse.model_dump(exclude_defaults=True), tokenizer.query_weights]
+        content += [sparse.spec.model_dump(exclude_defaults=True), sparse.query_weights]
     encoder = make_encoder(model, tokenizer.positions_from_zero)
     # A Trainer saves its tokenizer in the folder above its steps, where a model may be too young to pass this test.
     if given and given.folder.resolve() not in (home := source.folder.resolve(), home.parent):
         check_fit(tokenizer.library.get_vocab(), encoder.weights["words"], given.origin)
-    limit = min(encoder.max_tokens, tokenizer.max_tokens)
+    limit = min(encoder.max_tokens, (sparse and sparse.max_seq_length) or tokenizer.max_tokens)
     if options.max_tokens and options.max_tokens > limit:
         raise TraceError(f"'--max-tokens' is {options.max_tokens:,}, and {source.origin} reads at most {limit:,}.")
     max_tokens = options.max_tokens or min(limit, ARCHITECTURES[config.model_type].default_tokens or limit)
@@ -171,7 +161,7 @@ def _build(
     read: _Checkpoint, plan: Plan, folder: Path, lines: list[str], settings: EngineSettings, progress: Progress
 ) -> Manifest:
     """Writes and verifies every file but the manifest. `lines` are the sentences that calibrate int8."""
-    encoder, tokenizer = read.encoder, read.tokenizer
+    encoder, tokenizer, sparse = read.encoder, read.tokenizer, read.sparse
     on_neuron, in_int8 = plan.target in NEURON_TARGETS, plan.precision == "int8"
     progress(f"Building the {plan.target} graph{', and calibrating it' if in_int8 else ''}")
     int8_layers = {}
@@ -181,6 +171,8 @@ def _build(
     signature = _write_graph(read, plan, folder, int8_layers)
     write_probes(folder, [reference.probe for reference in read.references])
     tokenizer.write(folder)
+    if sparse and sparse.query_weights:
+        np.save(folder / QUERY_WEIGHTS_FILE, np.array(sparse.query_weights, np.float32))
     needs_format_2 = plan.target == "native" or plan.precision == "fp16"
     manifest = Manifest(
         format_version=max(tokenizer.spec.format_version, 2 if needs_format_2 else 1),
@@ -204,20 +196,13 @@ def _build(
     progress("Verifying it against transformers")
     with serving(folder, manifest, encoder, settings) as served:
         verify_tokenizer(served.tokenizer, tokenizer)
-        probes, has_fallback = [each.probe for each in read.references], bool(plan.fallback)
-        # For each token, a layer takes about as long as 16 × width² of the head's products.
-        head = encoder.weights[encoder.decoder].numel() / (16 * encoder.layers * encoder.width**2)
-        spec = (read.sparse or SparseSpec()).model_copy(update={"token_cost": round(1 + head, 2)})
-        if read.sparse:
-            manifest.sparse = verify_vectors(served, read.model, probes, spec, has_fallback)
-        elif not in_int8:
-            with suppress(Disagreement):  # Most such models only fill, so their vectors must not cost them int16.
-                short = [each for each in probes if each.text] or probes[:1]
-                manifest.sparse = verify_vectors(served, read.model, short, spec, has_fallback=False)
+        if sparse or not in_int8:
+            published = sparse.spec if sparse else None
+            manifest.sparse = verify_vectors(served, read.model, encoder, published, bool(plan.fallback))
         if in_int8:
             manifest.verification = verify_int8(served, read.model, sentences.held_out)
         else:
-            manifest.verification = verify(served, read.references, has_fallback and not read.sparse)
+            manifest.verification = verify(served, read.references, bool(plan.fallback) and not sparse)
         served.self_check()
     if on_neuron:
         neuron.compile_layers(import_neuron_sdk(plan.target), plan.target, encoder, read.shapes, folder, progress)

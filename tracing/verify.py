@@ -166,11 +166,16 @@ def verify(model: Model, references: Sequence[Reference], has_fallback: bool) ->
 
 
 def verify_vectors(
-    model: Model, reference_model: Any, probes: Sequence[Probe], spec: SparseSpec, has_fallback: bool
-) -> SparseSpec:
-    """The probes run without their masks, packed together. Returns `spec` with what was measured."""
+    model: Model, reference_model: Any, encoder: Encoder, published: SparseSpec | None, has_fallback: bool
+) -> SparseSpec | None:
+    """The probes run without their masks, packed together. Returns the bundle's spec, with what was measured.
+
+    A model that was not `published` as a sparse one most likely only fills. So it is spared the long probes, and if its
+    vectors are too far off, it goes without them and keeps its precision.
+    """
+    spec, errors, entries = published or SparseSpec(), [], []
+    probes = [each for each in model.probes if published or each.text] or model.probes[:1]
     passes = [Pass(np.array(each.ids), (), model.manifest.vocabulary_size, is_pooled=True) for each in probes]
-    errors, entries = [], []
     for probe, (scores,) in zip(probes, model.scores(passes), strict=True):
         with torch.inference_mode():
             logits = reference_model(input_ids=torch.tensor([probe.ids]), return_dict=True).logits[0]
@@ -178,10 +183,13 @@ def verify_vectors(
         difference[scores.best_ids] -= activated(scores.best, spec)
         errors.append(np.abs(difference).max())
         entries.append(len(scores.best_ids))
-    error, allowed = float(np.max(errors)), VECTOR_TOLERANCES[model.backend.precision] / (1 + has_fallback)
-    if not error <= allowed:
+    error, allowed = float(np.max(errors)), VECTOR_TOLERANCES[model.backend.precision]
+    if published and not error <= (allowed := allowed / (1 + has_fallback)):
         raise _disagreement(model, f"sparse vectors by {error:.2g} ({allowed:g} allowed)")
-    return spec.model_copy(update={"entries": 1 + int(np.mean(entries)), "max_error": error})
+    # For each token, a layer takes about as long as 16 × width² of the head's products.
+    head = encoder.weights[encoder.decoder].numel() / (16 * encoder.layers * encoder.width**2)
+    measured = {"entries": 1 + int(np.mean(entries)), "max_error": error, "token_cost": round(1 + head, 2)}
+    return spec.model_copy(update=measured) if error <= allowed else None
 
 
 def _disagreement(model: Model, amounts: str) -> Disagreement:

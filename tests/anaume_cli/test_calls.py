@@ -106,9 +106,9 @@ def test_the_diff_pairs_the_lines_of_insertions_and_deletions(capsys):
 
 def test_sparse_shows_the_greatest_values_first(call):
     answer = json.loads(call("sparse", "雨が海", "--top-k", 3, "--json"))
-    rows = [row.split()[:3] for row in call("sparse", "-", "--top-k", 3, input="雨が海\n").split("\n")[1:4]]
+    rows = [row.split() for row in call("sparse", "-", "--top-k", 3, input="雨が海\n").split("\n")[1:4]]
     entries = sorted(zip(answer["values"], answer["tokens"], answer["indices"], strict=True), reverse=True)
-    assert rows == [[token, str(index), f"{value:.3f}"] for value, token, index in entries]
+    assert [[*row[:2], row[-1]] for row in rows] == [[token, f"{value:.3f}", str(at)] for value, token, at in entries]
 
 
 def test_a_terminal_gets_a_diff(service, spellings):

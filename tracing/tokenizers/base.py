@@ -5,10 +5,9 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-import numpy as np
 import tokenizers
 
-from anaume.bundle.files import LABELS_FILE, QUERY_WEIGHTS_FILE, SENTENCEPIECE_FILE, TOKENIZER_FILE
+from anaume.bundle.files import LABELS_FILE, SENTENCEPIECE_FILE, TOKENIZER_FILE
 from anaume.bundle.manifest import TokenizerSpec
 
 
@@ -27,8 +26,6 @@ class ReferenceTokenizer:
     labels: Sequence[str]
     sentencepiece: bytes | None = None
     notice: str | None = None
-    query_weights: list[float] | None = None
-    """Each token's, if this is a sparse model that runs no network on queries."""
 
     def encode(self, text: str, max_tokens: int) -> list[int]:
         """With the start and end tokens, and cut to length."""
@@ -37,8 +34,6 @@ class ReferenceTokenizer:
     def write(self, folder: Path) -> None:
         (folder / TOKENIZER_FILE).write_text(self.library.to_str(), "utf-8")
         (folder / LABELS_FILE).write_text(json.dumps(self.labels, ensure_ascii=False), "utf-8")
-        if self.query_weights:
-            np.save(folder / QUERY_WEIGHTS_FILE, np.array(self.query_weights, np.float32))
         if self.sentencepiece:
             (folder / SENTENCEPIECE_FILE).write_bytes(self.sentencepiece)
 
