@@ -54,8 +54,11 @@ class PageFolder(JobFolder):
         """After a kill, some of the pages may be this job's own. `_write` tells them by their content."""
         if not self._force and not is_joined and self._output.kind() != "missing":
             for page in self._pages:
-                if page.kind() != "missing":
-                    raise self._not_ours(page)
+                if page.kind() != "missing":  # The receipt is for all the pages, so it cannot tell which has changed.
+                    raise BatchError(
+                        f"{self._output} already has pages such as {page.name}. Either this job did not write them, or "
+                        "one was edited or deleted since. Choose another output, or pass --force to replace them all."
+                    )
 
     def _write(self, join: Callable[[OutputSummary], Iterator[bytes]]) -> OutputSummary:
         summary = OutputSummary()

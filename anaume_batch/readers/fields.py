@@ -127,6 +127,7 @@ def note_on_missing_flag(records: Iterable[Record], options: Options) -> str | N
     """A notice for the user, if a record looks like a request that this job does not make."""
     unset = REQUESTS[options.task].model_fields.keys() - options.defaults
     unread = {plain_name(field): field for field in _FLAGGED_FIELDS if field in unset}
+    unread.pop(plain_name(options.text_column), None)
     for record in records:
         task = record.fields.get("task")
         if isinstance(task, str) and task in REQUESTS and task != options.task:

@@ -7,8 +7,8 @@ from anaume_batch.errors import BatchError
 _START_CHARS = 16_384
 _FORMATS = {
     "hOCR": re.compile(r"""\s*<(?s:.*?)\b(class|name)=["']?ocr(x?_[a-z]+|-system|-capabilities)\b"""),
-    "ALTO XML": re.compile(r"\s*(<[?!][^>]*>\s*)*<(\w+:)?alto\b"),
-    "PAGE XML": re.compile(r"\s*(<[?!][^>]*>\s*)*<(\w+:)?PcGts\b"),
+    "ALTO XML": re.compile(r"(?s)\s*(<[?!].*?)?<(\w+:)?alto\b"),
+    "PAGE XML": re.compile(r"(?s)\s*(<[?!].*?)?<(\w+:)?PcGts\b"),
     "Tesseract's TSV": re.compile(r"""[\s",]*level\W{1,3}page_num\W{1,3}block_num\W{1,3}par_num\b"""),
 }
 

@@ -28,9 +28,10 @@ _NUL = "\ud800"
 
 
 def writer_for(output: str, options: Options) -> Writer:
-    if output == "-" or suffix_of(output) in (".jsonl", ".ndjson"):
+    suffix = "" if output.endswith("/") else suffix_of(output)
+    if output == "-" or suffix in (".jsonl", ".ndjson"):
         return JsonLinesWriter()
-    if suffix_of(output) == ".csv":
+    if suffix == ".csv":
         return CsvWriter(options)
     if output.lower().endswith(".xlsx"):
         with needs_extra("xlsx", f"Writing {output}"):
@@ -40,7 +41,7 @@ def writer_for(output: str, options: Options) -> Writer:
         with needs_extra("parquet", f"Writing {output}"):
             from anaume_batch.writers.parquet import ParquetWriter
         return ParquetWriter(options)
-    if options.task == "correct" and (suffix_of(output) == ".txt" or names_folder(output)):
+    if options.task == "correct" and (suffix == ".txt" or names_folder(output)):
         if options.format not in (None, "text", "page"):
             raise BatchError(f"{output} would hold pages, which cannot be read with --format {options.format}.")
         return PageWriter()

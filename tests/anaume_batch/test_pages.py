@@ -13,7 +13,7 @@ from tests.anaume_batch.jobs import job_folder, killed_at_change, patched, read_
 
 FLAGS = "--task", "correct", "--confusion", "山|海", "--threshold", "0"
 PAGE = "  雨が\r\n山。\r\n\r\n雨が海。\r\n\f"
-# As Tesseract 5.3 starts them.
+# As Tesseract 5.3 starts them, except for PAGE XML, which it does not write.
 MARKUP = {
     "hOCR": """<?xml version="1.0" encoding="UTF-8"?>
 <html xmlns="http://www.w3.org/1999/xhtml" xml:lang="en" lang="en">
@@ -21,6 +21,10 @@ MARKUP = {
   <meta name='ocr-system' content='tesseract 5.3.0' />
 """,
     "ALTO XML": '<?xml version="1.0" encoding="UTF-8"?>\n<alto xmlns="http://www.loc.gov/standards/alto/ns-v3#">\n',
+    "PAGE XML": """<?xml version="1.0" encoding="UTF-8" standalone="yes"?>
+<!-- image -> text -->
+<pc:PcGts xmlns:pc="http://schema.primaresearch.org/PAGE/gts/pagecontent/2019-07-15">
+""",
     "Tesseract's TSV": "level\tpage_num\tblock_num\tpar_num\tline_num\tword_num\tleft\ttop\twidth\theight\tconf\ttext\n"
     "5\t1\t1\t1\t1\t1\t30\t35\t58\t22\t95.000000\t雨\n",
 }
@@ -65,7 +69,7 @@ def test_pages_differ_from_their_input_only_in_the_corrections(model, correct, t
 
 def test_one_page_goes_to_a_file_a_folder_or_a_row(model, correct, tmp_path):
     page = write(tmp_path, {"page.txt": (text := "雨が海。雨が\n山。\n")}) / "page.txt"
-    for output, written in [("fixed.txt", "fixed.txt"), ("v1.0/", "v1.0/page.txt")]:
+    for output, written in [("fixed.txt", "fixed.txt"), ("v1.0/", "v1.0/page.txt"), ("a.csv/", "a.csv/page.txt")]:
         run(model, page, f"{tmp_path}/{output}", *FLAGS)
         assert (tmp_path / written).read_text("utf-8") == correct(text).text
     assert "--format" not in run(model, page, tmp_path / "page.csv", *FLAGS, "--format", "page")
@@ -120,7 +124,7 @@ def test_not_even_force_writes_over_the_input_or_to_a_wrong_place(model, tmp_pat
 def test_other_files_stay_and_a_page_that_was_edited_is_replaced_only_if_asked(model, correct, tmp_path):
     source, output = write(tmp_path / "in", {"a.txt": PAGE}), write(tmp_path / "out", {"a.txt": "mine", "b.txt": "b"})
     for _ in ("before the job", "after it"):
-        with pytest.raises(AnaumeError, match=r"a\.txt exists, and is not what this job wrote"):
+        with pytest.raises(AnaumeError, match=r"already has pages such as a\.txt\. .* edited or deleted"):
             run(model, source, output, *FLAGS)
         assert read(output) == {"a.txt": b"mine", "b.txt": b"b"}
         run(model, source, output, *FLAGS, "--force")

@@ -84,6 +84,11 @@ def test_a_prefix_is_the_users_own_field_unless_the_job_has_the_flag(batch, ask,
         assert ("To have it read, pass --prefix ''." in done.stderr) == (not flags)
 
 
+def test_the_texts_own_column_needs_no_flag_whatever_its_name(batch):
+    done = batch("-", "-", "--task", "sparse", "--text-column", "query", input='{"query": "yes"}')
+    assert ("indices" in done.stdout, "only copied" in done.stderr) == (True, False)
+
+
 def test_sentences_with_no_masks_are_not_taken_for_a_table(batch):
     lines = ["Images, text, and sound.", "Yes, it is.", "text", "Well, no.", "Rain, again."]
     found = parse_lines(batch("-", "-", "--task", "score", input="\n".join(lines)).stdout)

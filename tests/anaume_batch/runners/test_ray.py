@@ -66,6 +66,21 @@ def cluster():
 
 
 @pytest.mark.large
+def test_pages_come_out_as_they_do_on_one_machine(batch, cluster, tmp_path):
+    (source := tmp_path / "in").mkdir()
+    for number, encoding in enumerate(["utf-8", "utf-16", "utf-8-sig"]):
+        (source / f"{number}.txt").write_bytes(("雨が\r\n山。雨が海。" * (100 + number)).encode(encoding))
+    (source / "blank.txt").write_bytes(b"\f")
+    flags = "--task", "correct", "--confusion", "山|海", "--threshold", "0"
+    batch(source, tmp_path / "here", *flags)
+    batch(source, tmp_path / "there", *flags, *cluster.flag, env=cluster.env, forked=False)
+    read, here, there = (
+        {page.name: page.read_bytes() for page in (tmp_path / each).iterdir()} for each in ("in", "here", "there")
+    )
+    assert there == here != read
+
+
+@pytest.mark.large
 def test_a_job_outlives_its_driver_and_a_worker(cluster, model, unbroken, tmp_path):
     (source, expected), output = unbroken(12_000), tmp_path / "out.jsonl"
     arguments = source, output, "--model", model, *cluster.flag
