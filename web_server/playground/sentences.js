@@ -8,12 +8,29 @@ import { lengthOf, moved } from "./text.js";
 // As in anaume/pieces.py: a request has up to 400 characters, and a sentence stays whole up to 800.
 const REQUEST_CHARS = 400;
 const SENTENCE = /[^]{1,800}?(?:[。．！？!?]+[」』）)]*|\.(?=\s)|$)\s*|[^]{1,800}\n|[^]{1,800}/gu;
+const CODE_BLOCK = /```[^]*?```/g;
 
 let known = { id: null };
 
-function sentencesOf(whole) {
+// The service finds a protected string however it is wrapped, spaced or composed.
+const plain = (text) => text.normalize("NFKD").replace(/\s/g, "");
+
+// The service leaves a protected string or a block of code alone only if it gets all of it, so no cut is inside one.
+function cutUp(whole, protect = []) {
+  const [parts, bare] = [[], plain(whole)];
+  const kept = [...protect, ...(whole.match(CODE_BLOCK) ?? [])].map(plain).filter((each) => bare.includes(each));
+  let cut = 0;
+  const isCut = (each) => bare.substring(cut - each.length + 1, cut + each.length - 1).includes(each);
+  for (const text of whole.match(SENTENCE) ?? []) {
+    parts.push(cut && kept.some(isCut) ? parts.pop() + text : text);
+    cut += plain(text).length;
+  }
+  return parts;
+}
+
+function sentencesOf(whole, protect) {
   let end = 0;
-  const all = (whole.match(SENTENCE) ?? []).map((text) => ({ text, start: end, end: (end += lengthOf(text)) }));
+  const all = cutUp(whole, protect).map((text) => ({ text, start: end, end: (end += lengthOf(text)) }));
   return all.filter(({ text }) => text.trim());
 }
 
@@ -39,7 +56,7 @@ function remember(run, reply) {
 export function progressOf(text, options) {
   const id = JSON.stringify([options, modelInUse()]);
   if (known.id !== id) known = { id, bySentence: new Map() };
-  const sentences = sentencesOf(text);
+  const sentences = sentencesOf(text, options.protect);
   const run = nextRun(sentences);
   const next = run.length ? question("invocations", { ...options, text: run.map((each) => each.text).join("") }) : null;
   const reply = replyTo("correct", next);

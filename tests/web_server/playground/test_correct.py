@@ -111,6 +111,14 @@ def test_protected_words_and_the_whole_request_as_curl(visit):
     assert json.loads(answer)["text"] == MENDED.replace("カ", "力").replace("青い", "青")
 
 
+def test_an_edit_does_not_expose_the_end_of_a_protected_string_or_of_code(visit):
+    ui = reviewing(visit, text := "森の娘。力レーを買う。```\n雨。力レーだ。\n```\nコ一ヒーを買う。")
+    ui.write("#protect", "娘。力レー")
+    for each in (text, text.replace("レー", "レーと海")):
+        ui.write("#text", each)
+        expect(ui.status).to_have_text("1 correction · 1 to decide")
+
+
 def test_a_file_that_is_no_profile_is_named(visit):
     ui = visit("correct")
     for name, content in {"page.txt": "雨", "list.json": "[]", "null.json": "null"}.items():
