@@ -31,7 +31,8 @@ from tracing.tokenizers.base import ReferenceTokenizer
 TOLERANCES = {"fp32": (1e-4, LOG_TOLERANCE), "int16": (0.01, INT16_LOG_TOLERANCE), "fp16": (0.03, 0.25)}
 # In real models, the largest error among a thousand other masks was 2 to 8 times that of the probes.
 _AUTO_TOLERANCE = 0.002
-# The most that a sparse vector's value may differ. With 'auto', half of that leaves room for other texts.
+# The most that a sparse vector's value may differ. With 'auto' the probes get a quarter of that, because
+# in multilingual BERT the error of other texts was up to 2.5 times theirs.
 VECTOR_TOLERANCES = {"fp32": 1e-4, "int16": 0.02, "fp16": 0.05, "int8": 0.25}
 # These are two points under what int8 should reach, to allow for the sampling error of some hundreds of masks.
 INT8_TOP1_FLOOR, INT8_TOP5_FLOOR = 0.95, 0.93
@@ -183,8 +184,9 @@ def verify_vectors(
         difference[scores.best_ids] -= activated(scores.best, spec)
         errors.append(np.abs(difference).max())
         entries.append(len(scores.best_ids))
-    error, allowed = float(np.max(errors)), VECTOR_TOLERANCES[model.backend.precision]
-    if published and not error <= (allowed := allowed / (1 + has_fallback)):
+    error = float(np.max(errors))
+    allowed = VECTOR_TOLERANCES[model.backend.precision] / (4 if published and has_fallback else 1)
+    if published and not error <= allowed:
         raise _disagreement(model, f"sparse vectors by {error:.2g} ({allowed:g} allowed)")
     # For each token, a layer takes about as long as 16 × width² of the head's products.
     head = encoder.weights[encoder.decoder].numel() / (16 * encoder.layers * encoder.width**2)
