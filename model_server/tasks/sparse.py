@@ -1,6 +1,7 @@
 """The sparse task: for each token of the vocabulary, its greatest weight anywhere in the text."""
 
 from collections.abc import Generator
+from itertools import chain
 
 import numpy as np
 
@@ -31,9 +32,9 @@ class SparseTask(Task):
         prompt = spec.prompts.get(("query" if request.query else "document") if name is None else name, "")
         pieces = model.tokenizer.split(prompt + request.text)
         ids, in_prompt = [piece.id for piece in pieces], sum(piece.end <= len(prompt) for piece in pieces)
-        self._looked_up, windows = ids, []
-        if not request.query or model.query_weights is None:
-            self._looked_up, windows = [], self._windows(ids, in_prompt if prompt else 0, request.long_text)
+        self._table = model.query_weights if request.query else None
+        windows = self._windows(ids, in_prompt if prompt else 0, request.long_text)
+        self._looked_up, windows = ([], windows) if self._table is None else ([*chain(*windows)], [])
         enclosed = (np.array(model.tokenizer.spec.enclose(each), np.int64) for each in windows)
         self._passes = [Pass(each, (), self._top_k, is_pooled=True, token_cost=spec.token_cost) for each in enclosed]
         self.tokens, self.other_work = sum(len(each.ids) for each in self._passes), len(self._looked_up)
@@ -44,8 +45,8 @@ class SparseTask(Task):
         weights = np.zeros(self._model.manifest.vocabulary_size, np.float32)
         for (scores,) in map(results.__getitem__, self._passes):
             weights[scores.best_ids] = np.maximum(weights[scores.best_ids], activated(scores.best, self._spec))
-        if self._model.query_weights is not None:
-            weights[self._looked_up] = self._model.query_weights[self._looked_up]
+        if self._table is not None:
+            weights[self._looked_up] = self._table[self._looked_up]
         # Further digits are rounding errors, and would double the answer's size.
         ids = greatest(np.abs(weights := weights.round(6)), self._top_k)
         tokenizer = self._model.tokenizer
@@ -60,7 +61,7 @@ class SparseTask(Task):
 
     def _windows(self, ids: list[int], in_prompt: int, long_text: LongText) -> list[list[int]]:
         most = self._model.manifest.max_tokens
-        width = most - len(self._model.tokenizer.spec.enclose([]))
+        width = most - len(self._model.tokenizer.spec.enclose([])) if self._table is None else most
         self._truncated = len(ids) > width
         if self._truncated and long_text == "refuse":
             raise LimitExceeded(f"The text must have at most {most:,} tokens, and has {len(ids) + most - width:,}.")

@@ -64,6 +64,17 @@ def test_activation_prompts_length_and_greatest_size_are_followed(checkpoint, tm
     assert_vector(bare, vectors(source, ["雨"], None, max_active_dims=50)[0])
 
 
+def test_a_long_query_is_looked_up_whole_unless_asked_otherwise(saved, out):
+    trace(str(saved["router"]), out, TraceOptions(precision="fp32"))
+    query = {"task": "sparse", "text": "".join(SENTENCES[:12]), "query": True}
+    whole, start = ask(out, [query, query | {"long_text": "keep_start"}])
+    assert_vector(start, vectors(saved["router"], [query["text"]], "query")[0])
+    every = encoder(saved["router"]).tokenizer(PROMPTS["query"] + query["text"], add_special_tokens=False)["input_ids"]
+    assert set(start["indices"]) < set(whole["indices"]) == set(every)
+    with pytest.raises(InvalidRequest, match="must have at most"):
+        ask(out, query | {"long_text": "refuse"})
+
+
 def test_each_window_of_a_long_text_gets_the_prompt(saved, out):
     trace(str(saved["router"]), out, TraceOptions(precision="fp32"))
     prompt = encoder(saved["router"]).tokenizer(PROMPTS["document"])["input_ids"][:-1]
@@ -215,7 +226,10 @@ def test_auto_goes_by_a_sparse_models_vectors_and_by_another_models_fills(saved,
     monkeypatch.setattr(plan, "fast_native_precisions", lambda: {"int16"})
     holding = trace(str(saved["plain"]), tmp_path / "holding", TraceOptions())
     assert holding.precision == "int16"
-    assert 0 < holding.sparse.max_error < 0.01
+    assert 0 < holding.sparse.max_error < 0.005
+
+    monkeypatch.setitem(verify.VECTOR_TOLERANCES, "int16", 3 * holding.sparse.max_error)
+    assert trace(str(saved["plain"]), tmp_path / "no room for other texts", TraceOptions()).precision == "fp32"
 
     monkeypatch.setitem(verify.VECTOR_TOLERANCES, "int16", 1e-7)
     fallen = trace(str(saved["plain"]), tmp_path / "fallen", TraceOptions())
