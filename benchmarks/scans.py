@@ -12,9 +12,10 @@ import json
 import random
 import subprocess
 import unicodedata
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from importlib import import_module
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
 import numpy as np
 from PIL import Image, ImageDraw, ImageFilter, ImageFont
@@ -46,12 +47,20 @@ def printed(line: str, fonts: Sequence[Path], pixels: Sequence[int], chooser: ra
     return file.getvalue()
 
 
-def reader(engine: str) -> Callable[[bytes], str]:
-    if engine == "paddle":
-        ocr = import_module("rapidocr").RapidOCR()
-        return lambda picture: "".join(ocr(picture, use_det=False, use_cls=False).txts or ())
-    command = ["tesseract", "-", "-", "-l", "jpn", "--psm", "7"]
-    return lambda picture: subprocess.run(command, input=picture, capture_output=True, check=True).stdout.decode()
+def read_by_tesseract(pictures: Iterable[bytes]) -> list[str]:
+    """In one process, since starting it takes longer than reading a line."""
+    with TemporaryDirectory() as folder:
+        paths = []
+        for index, picture in enumerate(pictures):
+            paths.append(path := Path(folder, f"{index}.jpg"))
+            path.write_bytes(picture)
+        command, listed = ["tesseract", "-", "-", "-l", "jpn", "--psm", "7"], "".join(f"{each}\n" for each in paths)
+        return subprocess.run(command, input=listed, capture_output=True, check=True, text=True).stdout.split("\f")
+
+
+def read_by_paddle(pictures: Iterable[bytes]) -> list[str]:
+    ocr = import_module("rapidocr").RapidOCR()
+    return ["".join(ocr(each, use_det=False, use_cls=False).txts or ()) for each in pictures]
 
 
 def pairs(lines: Sequence[str], engine: str, fonts: Sequence[Path], pixels: Sequence[int]) -> Iterator[tuple[str, str]]:
@@ -59,10 +68,9 @@ def pairs(lines: Sequence[str], engine: str, fonts: Sequence[Path], pixels: Sequ
     if engine == "planted":
         yield from ((text, line) for line in lines if (text := planted(line, chooser)) != line)
         return
-    read = reader(engine)
-    for line in lines:
+    read = read_by_paddle if engine == "paddle" else read_by_tesseract
+    for both in zip(read(printed(line, fonts, pixels, chooser) for line in lines), lines, strict=True):
         # Widths and spaces are a matter of style, and not of reading.
-        both = read(printed(line, fonts, pixels, chooser)), line
         text, answer = ("".join(unicodedata.normalize("NFKC", each).split()) for each in both)
         if text:
             yield text, answer

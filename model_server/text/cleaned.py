@@ -13,6 +13,11 @@ _SELECTORS = re.compile("[\ufe00-\ufe0f\u20e3\U000e0100-\U000e01ef]")
 _VOICING_MARKS = dict(zip("\u3099゛ﾞ\u309a゜ﾟ", "\u3099" * 3 + "\u309a" * 3, strict=True))
 # PDFs write these radicals for the kanji of the same shape. NFKC maps the Kangxi radicals, and not these.
 _RADICALS = str.maketrans("⺠⻁⻄⻑⻘⻝⻤⻨⻩⻫⻭⻯⻲⺟⻆", "民虎西長青食鬼麦黄斉歯竜亀母角")
+_HALF_WIDTH = {
+    ord(wide): narrow
+    for narrow in (chr(kana) + mark for kana in range(ord("ｦ"), ord("ﾞ")) for mark in ("", "ﾞ", "ﾟ"))
+    if len(wide := unicodedata.normalize("NFKC", narrow)) == 1
+}
 _LINE_BREAK, _LINE = re.compile("\r\n|[\n\r\f]"), re.compile("[^\n\r\f]+")
 # Layout that parts two texts as a blank line does.
 _BLOCK_EDGE = re.compile(
@@ -34,7 +39,7 @@ _NEAR = 30
 class Cleaned:
     def __init__(self, sent: str, kept: Container[str] = ()) -> None:
         """The characters in `kept` stay as they are."""
-        self.sent = sent
+        self.sent, self._kept = sent, kept
         letters = _letters(sent, kept)
         joined = "".join(letter[0] for letter, _ in letters)
         self._sources: list[list[int]] = []
@@ -68,7 +73,7 @@ class Cleaned:
         """The same edit of the text as sent. What was left out between its characters stays."""
         if start == end:
             place = self._sources[start - 1][-1] + 1 if start else self._sources[0][0]
-            return place, place, replacement
+            return place, place, self._in_width_of(start, end, replacement)
         first, last = self._sources[start][0], self._sources[end - 1][-1]
         parts = dict(enumerate(self.sent[first : last + 1], first))
         for index in range(start, end):
@@ -76,8 +81,17 @@ class Cleaned:
             if not self.is_boundary(index):
                 parts[places[0]] += new
             elif new != self.text[index] or not self.is_boundary(index + 1):
-                parts |= dict.fromkeys(places, "") | {places[0]: new}
+                parts |= dict.fromkeys(places, "") | {places[0]: self._in_width_of(start, end, new)}
         return first, last + 1, "".join(parts.values())
+
+    def _in_width_of(self, start: int, end: int, written: str) -> str:
+        """At half width, if the katakana in and beside this place were all sent so."""
+        near = range(max(0, start - 1), min(len(self.text), end + 1))
+        sent = [self.sent[self._sources[each][0]] for each in near if ord(self.text[each]) in _HALF_WIDTH]
+        is_narrow = sent and all(unicodedata.east_asian_width(each) == "H" for each in sent)
+        narrow = written.translate(_HALF_WIDTH)
+        # A list of confusions that names a half-width form chooses the width itself.
+        return narrow if is_narrow and not any(each in self._kept for each in set(narrow) - set(written)) else written
 
 
 def _letters(sent: str, kept: Container[str]) -> list[tuple[str, list[int]]]:

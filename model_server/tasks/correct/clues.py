@@ -11,8 +11,9 @@ from typing import NamedTuple
 from model_server.tasks.correct import dictionary
 from model_server.tasks.correct.edits import Edit
 from model_server.tasks.correct.look_alikes import LOOK_ALIKES
+from model_server.tasks.correct.misreadings import chance, misreadings
 from model_server.tasks.correct.proposals import IS_LETTER, Proposals
-from model_server.tasks.correct.shapes import shapes
+from model_server.tasks.correct.shapes import is_rare, shapes
 from model_server.tasks.correct.trial import Trial
 
 # A name's kanji are its owner's choice, and a changed name does more harm than a wrong word. So an edit from one
@@ -26,7 +27,10 @@ class _Letter(NamedTuple):
     is_katakana: bool
     is_letter: bool
     is_rare: bool
-    ink: float
+    ink: float = 0
+    misread: float = 0
+    swapped_in: float = 0
+    added: float = 0
 
 
 class Clues:
@@ -50,6 +54,7 @@ class Clues:
             bool(parts),
             cosine,
             rank,
+            max(chance(old, other) for other in others),
             new in LOOK_ALIKES.get(old, ()),
             _unvoiced(old) == _unvoiced(new),
             offer is not None,
@@ -90,6 +95,8 @@ class Clues:
             text[-1] in "。!?",
             start == 0,
             end == len(text),
+            # Beside a character that it finds hard, a scanner often writes one more.
+            *(_letter(each).misread for each in (text[start - 1 : start], text[end : end + 1])),
         ]
 
 
@@ -108,8 +115,8 @@ def _unvoiced(character: str) -> str:
 
 @functools.lru_cache(8192)
 def _letter(character: str) -> _Letter:
-    known = shapes()
-    # JIS puts the common kanji first.
-    is_rare = character >= "一" and not b"\xb0" <= character.encode("euc_jis_2004", "replace") < b"\xd0"
-    ink = known.ink[known.places[character]] if character in known.places else 0
-    return _Letter("ぁ" <= character <= "ゖ", "ァ" <= character <= "ー", bool(IS_LETTER.match(character)), is_rare, ink)
+    kind = "ぁ" <= character <= "ゖ", "ァ" <= character <= "ー", bool(IS_LETTER.match(character)), is_rare(character)
+    if (place := shapes().places.get(character)) is None:
+        return _Letter(*kind)
+    known = misreadings()
+    return _Letter(*kind, shapes().ink[place], known.misread[place], known.swapped_in[place], known.added[place])

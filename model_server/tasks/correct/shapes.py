@@ -26,11 +26,11 @@ class Shapes:
             vectors = stored["vectors"].astype(np.float32)
             self.ink: list[float] = (stored["ink"] / 255).tolist()
         self.places = {character: place for place, character in enumerate(self.characters)}
-        self._vectors = vectors / np.linalg.norm(vectors, axis=1, keepdims=True)
+        self.vectors = vectors / np.linalg.norm(vectors, axis=1, keepdims=True)
         self.likeness = functools.lru_cache(512)(self._likeness)
 
     def _likeness(self, place: int) -> Likeness:
-        cosines = np.einsum("cv,v->c", self._vectors, self._vectors[place])  # BLAS would start threads for this.
+        cosines = np.einsum("cv,v->c", self.vectors, self.vectors[place])  # BLAS would start threads for this.
         nearest = np.argsort(-cosines).astype(np.int16)
         ranks = np.empty_like(nearest)
         ranks[nearest] = np.arange(len(nearest))
@@ -40,3 +40,8 @@ class Shapes:
 
 
 shapes = functools.cache(Shapes)
+
+
+def is_rare(character: str) -> bool:
+    """Whether it is a rare kanji. JIS puts the common ones first."""
+    return character >= "一" and not b"\xb0" <= character.encode("euc_jis_2004", "replace") < b"\xd0"
