@@ -1,5 +1,6 @@
 """Fits how far to trust the model and the rules, by logistic regression on the edits that `correct` considered."""
 
+import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -15,8 +16,10 @@ from model_server.tasks.correct.trial import READINGS
 _RIDGE, _STEPS = 4.0, 30
 # Edits with lower log-odds are too many to keep, and say nothing of those that could be made.
 _HOPELESS = -9
-# The share of the right sentences that a profile may change. It is under 1%, to leave room for chance.
-_CLEAN_CHANGED = 0.006
+# The share of the right sentences that a profile may change.
+_CLEAN_CHANGED = 0.01
+# A sample must stay this many standard deviations under that share, which shows it with 95% confidence.
+_DEVIATIONS = 1.645
 # The share of edits that must be right, if a profile is to make them at lower odds than usual.
 _PRECISION = 0.9
 
@@ -59,7 +62,9 @@ def _bar(cases: Sequence[Case], weights: NDArray[np.float64]) -> float:
     """The log-odds above which edits are made: as low as is safe for this scanner, but no lower than even odds."""
     read = [each.evidence[each.was_read] @ weights for each in cases]
     temptations = [odds.max(initial=-99) for odds, each in zip(read, cases, strict=True) if each.is_clean]
-    tempted = float(np.quantile(temptations or [-99], 1 - _CLEAN_CHANGED, method="higher"))
+    expected = _CLEAN_CHANGED * len(temptations)
+    allowed = max(0, int(expected - _DEVIATIONS * math.sqrt(expected)))
+    tempted = float(sorted(temptations or [-99], reverse=True)[allowed])
     log_odds = np.concatenate(read)
     is_right = np.concatenate([np.compress(each.was_read, each.is_right) for each in cases])
     for bar in np.arange(0, SAFE_LOG_ODDS, 0.1):

@@ -3,7 +3,7 @@
     python -m scripts.fit_weights --model BUNDLE --model BUNDLE --pairs scans.jsonl 700 1 --pairs names.jsonl 500 0.5
 
 Each --pairs names a file as for `anaume learn`, how many of its wrong sentences to use, and their weight. Mistakes that
-one scanner's pairs have too few of are planted in the true sentences of the first file. CONTRIBUTING.md says what the
+one scanner's pairs have too few of are planted in the true sentences. CONTRIBUTING.md says what the
 present weights were fitted on.
 """
 
@@ -36,7 +36,7 @@ from model_server.tasks.correct.weights import WEIGHTS_FILE, Network, built_in
 # More than a request gets, so that the later networks also see the edits that the first nearly let through.
 _EFFORT = Effort(tokens_per_char=11, worth_a_pass=-5, worth_a_slot=-6.5)
 # For each number of readings: the hidden units, and the penalty on the squared weights.
-_NETWORKS = [(32, 1e-3), (16, 3e-3), (16, 3e-3)]
+_NETWORKS = [(48, 3e-4), (24, 1e-3), (24, 1e-3)]
 _STEPS, _BATCH, _AVERAGED = 5000, 2048, 6
 # Nearly all proposals are wrong and never read, so only this share of those is kept, with more weight.
 _WRONG_KEPT = 0.05
@@ -91,7 +91,7 @@ def plant(lines: Sequence[str]) -> Iterator[Weighted]:
         return line[: (place := chooser.choice(places))] + line[place + 1 :] if places else line
 
     kinds: list[tuple[Callable[[str], str], int]] = [
-        (lambda line: planted(line, chooser), 900),
+        (lambda line: planted(line, chooser), 2000),
         (classic, 300),
         (missed, 200),
     ]
@@ -160,12 +160,14 @@ def _descend(
 
 
 def training_data(files: Sequence[Sequence[str]], model: Model, progress: Progress) -> list[Weighted]:
-    data: list[Weighted] = []
+    data, prose = list[Weighted](), set[str]()
     for path, count, weight in files:
         examples, _ = read_examples(path, Options(None, None, "text", "correct"), progress)
         pairs = [pair for each in examples for pair in sentence_pairs(each.request.text, each.answer, model)]
-        data += [*sample(pairs, int(count), float(weight)), *(() if data else plant([pair.true for pair in pairs]))]
-    return data
+        data += sample(pairs, int(count), float(weight))
+        prose |= {pair.true for pair in pairs if pair.true.endswith(tuple("。!?"))}
+    # Planted in one kind of prose alone, a mistake would be taken to happen only there.
+    return [*data, *plant(sorted(prose))]
 
 
 def main() -> None:
