@@ -68,9 +68,9 @@ class NativeBackend:
     def pool(self, batch: Batch) -> Floats:
         with self._head_inputs(batch, np.arange(len(batch.token_ids))) as (hidden, _):
             calls = Calls(self._team, len(hidden))
-            maxima = calls.linear(*self._head_operands(calls, hidden), boundaries=np.array(batch.boundaries, np.int64))
+            maxima = calls.pool(*self._head_operands(calls, hidden), np.array(batch.boundaries, np.int64))
             calls.run()
-        return maxima.floats
+        return maxima
 
     def close(self) -> None:
         self._team.close()

@@ -32,8 +32,9 @@ from model_server.backends.native.team import Team
 # A multiply keeps this many rows in the cache while the weights pass by. Other kernels share out a few rows at a time.
 _CHUNK, _FEW_ROWS = 144, 8
 _BLOCK_PANELS = BLOCK // PANEL
+# Pooling takes this many panels at a time. The number is odd for the reason that `_stride` gives.
+_POOLED_PANELS = 7
 _NONE = {axes: np.empty((0,) * axes, np.float32) for axes in (1, 2, 3)}
-_NO_TEXTS = np.empty(0, np.int64)
 _NOT_ROUNDED = Rounded(_NONE[3], _NONE[3], _NONE[2], _NONE[2], _NONE[1], _NONE[1], 0)
 Pair = tuple[Floats, Floats]
 
@@ -106,34 +107,35 @@ class Calls:
         activation: str | None = None,
         rounding: Rounding | None = None,
         into: Floats | None = None,
-        boundaries: Ints = _NO_TEXTS,
     ) -> Value:
-        """`bias` is padded to whole panels, as the weights are. With a `rounding`, the result has no floats.
-
-        With the `boundaries` of texts, it has one row for each: the greatest of that text's rows, which are never kept.
-        """
-        panels, threads, maxima, chunk = _parts(outputs, PANEL), self._team.threads, _NONE[2], _CHUNK
-        _expect(x.rounded.scales, (_parts(x.width, BLOCK), self._capacity))
-        _expect_matrix(weights, outputs, x.width, 4 if len(x.rounded.gain) else 2)
-        _expect(bias, (panels * PANEL,))
-        if uses_workspace := bool(rounding or len(boundaries)):
+        """`bias` is padded to whole panels, as the weights are. With a `rounding`, the result has no floats."""
+        panels, threads = self._expect_layer(x, weights, bias, outputs), self._team.threads
+        if rounding:
             out, group = Value(x.rows, outputs, rounded=self._rounded(outputs, rounding)), _BLOCK_PANELS
             target = self._array((threads * _CHUNK, BLOCK + PANEL))
         else:
             # Several groups of panels for each thread even out their loads.
             target = self._array((self._capacity, _stride(outputs))) if into is None else into
             out, group = Value(x.rows, outputs, target[:, :outputs]), min(_BLOCK_PANELS, _parts(panels, 4 * threads))
-        if len(boundaries):  # A part then has all the rows, so no two threads write to one place.
-            maxima, chunk = np.full((len(boundaries) - 1, len(bias)), -np.inf, np.float32), self._capacity
-            out = Value(np.array([len(maxima)]), outputs, maxima[:, :outputs])
         wide = self._array((threads, BLOCK // 2, PANEL), np.int32)
-        results, inputs = (target, out.rounded, maxima, boundaries), (x.rounded, weights, bias, outputs)
-        arguments = *results, *inputs, ACTIVATIONS.index(activation), group, wide
-        self._note("linear", x.rows, *arguments, chunk=chunk, groups=_parts(panels, group))
+        arguments = target, out.rounded, x.rounded, weights, bias, outputs, ACTIVATIONS.index(activation), group, wide
+        self._note("linear", x.rows, *arguments, chunk=_CHUNK, groups=_parts(panels, group))
         self._release(wide)
-        if uses_workspace:
+        if rounding:
             self._release(target)
         return out
+
+    def pool(self, x: Value, weights: Matrix, bias: Floats, outputs: int, boundaries: Ints) -> Floats:
+        """For each text, the greatest of what `linear` would give for its rows."""
+        panels, threads = self._expect_layer(x, weights, bias, outputs), self._team.threads
+        if boundaries[0] or boundaries[-1] > self._capacity:
+            raise ValueError("the texts are not within the rows")
+        maxima = np.full((len(boundaries) - 1, len(bias)), -np.inf, np.float32)
+        work = self._array((threads * _CHUNK, _POOLED_PANELS * PANEL))
+        wide = self._array((threads, BLOCK // 2, PANEL), np.int32)
+        arguments = maxima, work, x.rounded, weights, bias, boundaries, wide
+        self._note("pool", np.array([1]), *arguments, groups=_parts(panels, _POOLED_PANELS))
+        return maxima[:, :outputs]
 
     def norm(
         self, x: Value, residual: Value | None, weights: Pair, epsilon: float, rounding: Rounding | None = None
@@ -206,6 +208,13 @@ class Calls:
         call[Cell.CHUNK], call[Cell.GROUPS] = chunk, groups
         self._noted.append(call)
         self._referred.append((rows, arguments))
+
+    def _expect_layer(self, x: Value, weights: Matrix, bias: Floats, outputs: int) -> int:
+        """Returns its number of panels."""
+        _expect(x.rounded.scales, (_parts(x.width, BLOCK), self._capacity))
+        _expect_matrix(weights, outputs, x.width, 4 if len(x.rounded.gain) else 2)
+        _expect(bias, (len(weights.words) * PANEL,))
+        return len(weights.words)
 
     def _floats(self, x: Value, like: Value | None = None) -> Floats:
         _expect(x.floats, (self._capacity, (like or x).width))

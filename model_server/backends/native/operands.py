@@ -30,7 +30,7 @@ Words3: TypeAlias = Annotated[_Array, "int32", 3]
 LANES = 16
 # Attention takes this many queries at a time.
 QUERIES = 8
-KERNELS = ("embed", "quantize", "linear", "pair_weights", "norm", "combine", "gather", "attention", "summarize")
+KERNELS = ("embed", "quantize", "linear", "pair_weights", "norm", "combine", "gather", "attention", "summarize", "pool")
 ACTIVATIONS = (None, "gelu", "gelu_tanh", "relu", "silu", "tanh")
 
 

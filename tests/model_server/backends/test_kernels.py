@@ -279,8 +279,7 @@ def test_pooling_gives_each_texts_greatest_product_and_keeps_nan(team, normal, w
     x[395, 3], boundaries = np.nan, np.array([0, 1, 133, 134, 390, 400])
     calls = Calls(team, len(x))
     weights = calls.pair_weights(as_matrix(*matrix)) if winograd else as_matrix(*matrix)
-    rounded = calls.quantize(value(x), INT16)
-    maxima = calls.linear(rounded, weights, np.pad(bias, (0, 12)), len(bias), boundaries=boundaries).floats
+    maxima = calls.pool(calls.quantize(value(x), INT16), weights, np.pad(bias, (0, 12)), len(bias), boundaries)
     calls.run()
     np.testing.assert_array_equal(maxima, np.maximum.reduceat(multiply(team, x, matrix, bias).floats, boundaries[:-1]))
     assert np.isnan(maxima).any(1).tolist() == [False] * 4 + [True]

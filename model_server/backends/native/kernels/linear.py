@@ -2,9 +2,17 @@
 
 from anaume.bundle.program import BLOCK, PANEL
 from model_server.backends.native.kernels.functions import activated
-from model_server.backends.native.kernels.primitives import address, compiled, full, inlined, load, prefetch, store
+from model_server.backends.native.kernels.primitives import (
+    address,
+    compiled,
+    full,
+    inlined,
+    load,
+    prefetch,
+    store,
+    where,
+)
 from model_server.backends.native.kernels.rounding import round_rows
-from model_server.backends.native.kernels.rows import pool_rows
 from model_server.backends.native.kernels.tiles import (
     BLOCK_WORDS,
     HALF_WORDS,
@@ -100,12 +108,32 @@ def _multiply_block(
             ahead += words * ahead_stride
 
 
+@inlined
+def _multiply_group(
+    part: Part,
+    out: Floats2,
+    start: tuple[int, int],
+    x: Rounded,
+    weights: Matrix,
+    bias: Floats1,
+    first_panel: int,
+    panels: int,
+    wide: Words3,
+) -> None:
+    blocks = len(x.scales)
+    for turn in range(blocks * panels):
+        (block, index), (next_block, next_index) = divmod(turn, panels), divmod(turn + 1, panels)
+        if next_block == blocks:  # This thread is likely to take the next group.
+            next_block, next_index = 0, panels
+        ahead = _look_ahead(weights, first_panel + next_index, next_block, _block_words(x))
+        corner = start[0], start[1] + index * PANEL
+        _multiply_block(part, out, corner, x, weights, bias, first_panel + index, block, ahead, wide)
+
+
 def linear(
-    whole: Part,
+    part: Part,
     out: Floats2,
     rounded: Rounded,
-    maxima: Floats2,
-    boundaries: Indexes1,
     x: Rounded,
     weights: Matrix,
     bias: Floats1,
@@ -116,32 +144,49 @@ def linear(
 ) -> None:
     """out = activation(x times the weights, plus the bias), with whole panels of columns.
 
-    If the result is wanted as `rounded`, or as each text's `maxima`, `out` is only a place to work for each thread,
-    which takes as many rows at a time as fit there. For `rounded`, each group is one block.
+    If the result is wanted as `rounded`, each group is one block, and `out` is only a place to work for each thread.
     """
-    first_panel, is_kept = whole.group * group_panels, not (len(rounded.scales) or len(maxima))
-    panels, blocks = min(group_panels, len(weights.words) - first_panel), len(x.scales)
-    rows, room = whole.end - whole.first, len(out) if is_kept else len(out) // len(wide)
-    chunks = -(-rows // room)
+    first_panel, is_rounded = part.group * group_panels, len(rounded.scales) > 0
+    panels = min(group_panels, len(weights.words) - first_panel)
+    first_row = part.thread * (len(out) // len(wide)) if is_rounded else part.first
+    first_column = 0 if is_rounded else first_panel * PANEL
+    _multiply_group(part, out, (first_row, first_column), x, weights, bias, first_panel, panels, wide)
+    if activation:
+        for row in range(first_row, first_row + part.end - part.first):
+            for column in range(first_column, first_column + panels * PANEL, LANES):
+                store(out, (row, column), activated(load(out, (row, column)), activation))
+    if is_rounded:
+        round_rows(rounded, part.group, part, out, first_row, min(BLOCK, outputs - part.group * BLOCK))
+
+
+def pool(
+    part: Part,
+    maxima: Floats2,
+    work: Floats2,
+    x: Rounded,
+    weights: Matrix,
+    bias: Floats1,
+    boundaries: Indexes1,
+    wide: Words3,
+) -> None:
+    """Raises each text's `maxima` to the greatest results of its rows, which never leave the cache.
+
+    A part is one group of panels for all the rows, so no two threads write to one place.
+    """
+    room, rows, group_panels = len(work) // len(wide), boundaries[len(maxima)], work.shape[1] // PANEL
+    first_panel, own, chunks = part.group * group_panels, part.thread * room, -(-rows // room)
+    panels = min(group_panels, len(weights.words) - first_panel)
     for chunk in range(chunks):
-        first, end = whole.first + chunk * rows // chunks, whole.first + (chunk + 1) * rows // chunks
-        part = Part(first, end, whole.group, whole.thread)
-        first_row, first_column = (first, first_panel * PANEL) if is_kept else (part.thread * room, 0)
-        for turn in range(blocks * panels):
-            (block, index), (next_block, next_index) = divmod(turn, panels), divmod(turn + 1, panels)
-            if next_block == blocks:  # This thread is likely to take the next group.
-                next_block, next_index = 0, panels
-            ahead = _look_ahead(weights, first_panel + next_index, next_block, _block_words(x))
-            corner = first_row, first_column + index * PANEL
-            _multiply_block(part, out, corner, x, weights, bias, first_panel + index, block, ahead, wide)
-        if activation:
-            for row in range(first_row, first_row + end - first):
-                for column in range(first_column, first_column + panels * PANEL, LANES):
-                    store(out, (row, column), activated(load(out, (row, column)), activation))
-        if len(rounded.scales):
-            round_rows(rounded, part.group, part, out, first_row, min(BLOCK, outputs - part.group * BLOCK))
-        if len(maxima):
-            pool_rows(maxima, first_panel * PANEL, boundaries, part, out, first_row, panels * PANEL)
+        some = Part(chunk * rows // chunks, (chunk + 1) * rows // chunks, part.group, part.thread)
+        _multiply_group(some, work, (own, 0), x, weights, bias, first_panel, panels, wide)
+        for text in range(len(maxima)):
+            first, end = max(some.first, boundaries[text]), min(some.end, boundaries[text + 1])
+            for column in range(0, panels * PANEL if first < end else 0, LANES):
+                top, zeros = load(maxima, (text, first_panel * PANEL + column)), full(0.0)
+                for row in range(own + first - some.first, own + end - some.first):
+                    each = load(work, (row, column))
+                    top, zeros = where(each > top, each, top), zeros + each * 0  # NaN spoils the zeros.
+                store(maxima, (text, first_panel * PANEL + column), top + zeros)
 
 
 def pair_weights(part: Part, weights: Matrix) -> None:

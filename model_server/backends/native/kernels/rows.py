@@ -4,7 +4,7 @@ import math
 
 from anaume.bundle.program import BLOCK, PANEL
 from model_server.backends.native.kernels.functions import exponential
-from model_server.backends.native.kernels.primitives import compiled, fma, full, highest, load, store, total, where
+from model_server.backends.native.kernels.primitives import fma, full, highest, load, store, total, where
 from model_server.backends.native.kernels.rounding import round_rows
 from model_server.backends.native.operands import (
     LANES,
@@ -82,16 +82,6 @@ def gather(part: Part, out: Floats2, x: Floats2, sources: Indexes2) -> None:
             for at in range(0, width, LANES):
                 each = load(x, (sources[row, tap], at), width - at) if sources[row, tap] >= 0 else full(0.0)
                 store(out, (row, tap * width + at), each, width - at)
-
-
-@compiled
-def pool_rows(maxima: Floats2, at: int, boundaries: Indexes1, part: Part, x: Floats2, start: int, width: int) -> None:
-    """Raises each text's `maxima`, from column `at`, to the greatest of its rows. The part's begin at `x[start]`."""
-    for text in range(len(maxima)):
-        for row in range(max(part.first, boundaries[text]), min(part.end, boundaries[text + 1])):
-            for column in range(0, width, LANES):
-                each, top = load(x, (start + row - part.first, column)), load(maxima, (text, at + column))
-                store(maxima, (text, at + column), where(each > top, each, top) + each * 0)  # The sum keeps a NaN.
 
 
 def summarize(part: Part, log_totals: Floats1, best: Indexes2, logits: Floats2, excluded: Flags1) -> None:
