@@ -73,7 +73,7 @@ def test_every_task(client, model):
 def test_xlm_r_mends_what_is_too_doubtful_for_multilingual_bert_and_leaves_names(client):
     names = "渡邊さんと齋藤さんは髙橋工務店で働いている。"
     texts = {
-        "毎朝コ一ヒ一を飲んでがら、会社へ行く。": "毎朝コーヒーを飲んでから、会社へ行く。",
+        "鍵盤楽器の演奏には五線庶を使う。": "鍵盤楽器の演奏には五線譜を使う。",  # The two do not look alike.
         "来月から新しいシスムの運用が始まります。": "来月から新しいシステムの運用が始まります。",
         names: names,
     }

@@ -66,8 +66,8 @@ def test_a_whole_word_can_be_longer_than_one_token(client):
 
 def test_look_alikes_are_corrected_and_a_clean_text_is_not(client):
     clean = "毎朝コーヒーを飲んでから、会社へ行く。"
-    answer = fill(client, task="correct", text="毎朝コ一ヒ一を飲んでから、会社へ行く。")
-    assert (answer["text"], [each["start"] for each in answer["corrections"]]) == (clean, [3, 5])
+    answer = fill(client, task="correct", text="毎朝コ一ヒ一を飲んでがら、会社へ行く。")
+    assert (answer["text"], [each["start"] for each in answer["corrections"]]) == (clean, [3, 5, 10])
     # The second has a word that is one token, beside a look-alike that is two. The third has a rare loanword.
     for text in (clean, "必要があることに注意してください。", "日付の比較は、ロケールを考慮しません。"):
         assert fill(client, task="correct", text=text)["corrections"] == []
