@@ -71,7 +71,7 @@ def fit(swaps: Tensor) -> tuple[Tensor, Tensor]:
 
     def logits(rows: Tensor) -> Tensor:
         printed, read = looks @ shared + own
-        return (printed[rows] @ read.T + bias).scatter(1, rows[:, None], -30)
+        return torch.scatter(printed[rows] @ read.T + bias, 1, rows[:, None], -30)
 
     optimizer = torch.optim.Adam([shared, own, bias], 0.03)
     schedule = torch.optim.lr_scheduler.CosineAnnealingLR(optimizer, _STEPS)

@@ -26,7 +26,7 @@ _DASHES = "-‐–—―−"
 _OFTEN_MISSED = "のをにはがともでしてたいるっーッン"
 # Only the look-alikes are tried at a character unless its token's surprise, plus half its neighbour's, is above this.
 _SUSPECT = 5.0
-# A proposal may be less likely than the text by this much, in nats. Those below it are most of the work and never win.
+# A proposal may be less likely than the text by this much, in nats. Those below it are many, and seldom right.
 _MODEL_SLACK, _DICTIONARY_SLACK = 2, 1
 # How many characters are proposed in a place from each list of them.
 _FAVOURED = 5
