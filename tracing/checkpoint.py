@@ -196,8 +196,8 @@ def _check_loaded(label: str, model: Any, report: dict[str, Any]) -> None:
 
 def _check_finite(source: Source, model: Any) -> None:
     """The probes read only a few of the embeddings, and rounding would turn such a weight into an arbitrary code."""
-    for name, weight in model.named_parameters():
-        if not torch.stack(weight.detach().aminmax()).isfinite().all():
+    for name, weight in _weights_of(model).items():
+        if not torch.stack(weight.aminmax()).isfinite().all():
             raise TraceError(
                 f"In {source.origin}, {name} holds NaN or infinity, as after training that diverged. "
                 "Trace an earlier checkpoint."

@@ -39,7 +39,7 @@ _NEAR = 30
 class Cleaned:
     def __init__(self, sent: str, kept: Container[str] = ()) -> None:
         """The characters in `kept` stay as they are."""
-        self.sent, self._kept = sent, kept
+        self.sent = sent
         letters = _letters(sent, kept)
         joined = "".join(letter[0] for letter, _ in letters)
         self._sources: list[list[int]] = []
@@ -69,11 +69,12 @@ class Cleaned:
         """False within the several characters that stand for one, as `(株)` does for `㈱`."""
         return not 0 < place < len(self.text) or self._sources[place - 1] is not self._sources[place]
 
-    def as_sent(self, start: int, end: int, replacement: str) -> tuple[int, int, str]:
+    def as_sent(self, start: int, end: int, replacement: str, matches_width: bool) -> tuple[int, int, str]:
         """The same edit of the text as sent. What was left out between its characters stays."""
+        forms = _HALF_WIDTH if matches_width and self._is_half_width(start, end) else {}
         if start == end:
             place = self._sources[start - 1][-1] + 1 if start else self._sources[0][0]
-            return place, place, self._in_width_of(start, end, replacement)
+            return place, place, replacement.translate(forms)
         first, last = self._sources[start][0], self._sources[end - 1][-1]
         parts = dict(enumerate(self.sent[first : last + 1], first))
         for index in range(start, end):
@@ -81,17 +82,14 @@ class Cleaned:
             if not self.is_boundary(index):
                 parts[places[0]] += new
             elif new != self.text[index] or not self.is_boundary(index + 1):
-                parts |= dict.fromkeys(places, "") | {places[0]: self._in_width_of(start, end, new)}
+                parts |= dict.fromkeys(places, "") | {places[0]: new.translate(forms)}
         return first, last + 1, "".join(parts.values())
 
-    def _in_width_of(self, start: int, end: int, written: str) -> str:
-        """At half width, if the katakana in and beside this place were all sent so."""
+    def _is_half_width(self, start: int, end: int) -> bool:
+        """Whether the katakana in and beside this place were all sent so."""
         near = range(max(0, start - 1), min(len(self.text), end + 1))
         sent = [self.sent[self._sources[each][0]] for each in near if ord(self.text[each]) in _HALF_WIDTH]
-        is_narrow = sent and all(unicodedata.east_asian_width(each) == "H" for each in sent)
-        narrow = written.translate(_HALF_WIDTH)
-        # A list of confusions that names a half-width form chooses the width itself.
-        return narrow if is_narrow and not any(each in self._kept for each in set(narrow) - set(written)) else written
+        return {unicodedata.east_asian_width(each) for each in sent} == {"H"}
 
 
 def _letters(sent: str, kept: Container[str]) -> list[tuple[str, list[int]]]:

@@ -54,7 +54,8 @@ class CorrectTask(StepwiseTask):
 
     def run(self) -> Generator[list[Pass], Results, CorrectAnswer]:
         gains, sent = (yield from self._search.run()), self._cleaned.sent
-        made = {self._cleaned.as_sent(*edit[:3]): gains[edit] for edit in sorted(gains)}
+        matches_width = isinstance(self._search, ScanSearch)  # A listed replacement is written as it was listed.
+        made = {self._cleaned.as_sent(*edit[:3], matches_width): gains[edit] for edit in sorted(gains)}
         corrections = [
             Correction(start=start, end=end, original=sent[start:end], replacement=replacement, gain=gain)
             for (start, end, replacement), gain in made.items()
