@@ -61,11 +61,10 @@ def read_examples(
     for note in filter(None, [*(file.note for file in files), hint]):
         progress.say(note)
     if answer_column and names and plain_name(answer_column) not in map(plain_name, names):
+        advice = " To measure texts that have no answers, give --task score." if options.task == "fill" else ""
         raise AnaumeError(
             f"{data} has no column or field {answer_column!r} for the right answers; it has "
-            f"{', '.join(map(repr, names))[:200]}. Name it with --answer-column."
-            + " To measure texts that have no answers, give --task score."
-            * (options.task == "fill")
+            f"{', '.join(map(repr, names))[:200]}. Name it with --answer-column.{advice}"
         )
     if not examples:
         raise AnaumeError(f"{data} has no record that can be used.\n{describe_bad(bad)}".strip())
